@@ -1,0 +1,37 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+PACKAGES := engine jit tools
+
+.PHONY: demo test lint bench clean
+
+demo: $(VENV)/.has-base
+	$(BIN)/weftline demo
+
+test: $(VENV)/.has-test
+	$(BIN)/pytest
+
+bench: $(VENV)/.has-bench
+	$(BIN)/weftline bench
+
+# mypy cannot follow setup.cfg's package_dir, so it reads the packages through links.
+lint: $(VENV)/.has-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	mkdir -p build/typecheck/weftline
+	for name in $(PACKAGES); do ln -sfn ../../../$$name build/typecheck/weftline/$$name; done
+	MYPYPATH=build/typecheck $(BIN)/mypy --strict -p weftline
+
+clean:
+	rm -rf $(VENV) build *.egg-info
+
+$(BIN)/pip:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.has-base: setup.cfg | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+$(VENV)/.has-%: setup.cfg | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable '.[$*]'
+	touch $@

@@ -1,0 +1,1 @@
+"""Stage 3: facts about the typed tree. Nothing here changes it."""

@@ -1,0 +1,60 @@
+"""What outlining a parallel loop needs: its inputs, its reductions and its amount of work."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from weftline.jit import tree
+from weftline.jit import types as t
+from weftline.jit.analysis.affine import Scope
+from weftline.jit.tree import Apply, Const, Expr, Local
+
+
+class ParallelPlan(NamedTuple):
+    captured: list[Local]
+    reductions: dict[Local, str]
+    is_flat: bool  # An iteration holds no loop, so a few hundred of them are still cheap.
+    weight: Expr  # Iterations of all loops, for one of this loop. It may read the counter.
+
+
+def plan_of(loop: tree.For) -> ParallelPlan:
+    nodes = list(tree.walk(loop.body))
+    own = {loop.counter, *tree.assigned(loop.body)}
+    reads = (node.local for node in nodes if isinstance(node, tree.Read))
+    return ParallelPlan(
+        captured=[local for local in dict.fromkeys(reads) if local not in own],
+        reductions={x.accumulator: x.operation for x in nodes if isinstance(x, tree.Reduce)},
+        is_flat=not has_loop(loop.body),
+        weight=_weight(loop.body, Scope.of(loop)),
+    )
+
+
+def has_loop(block: Sequence[tree.Stmt]) -> bool:
+    return any(
+        isinstance(node, tree.Repeat)
+        or (isinstance(node, tree.Call) and has_loop(node.function.body))
+        for node in tree.walk(block)
+    )
+
+
+def _weight(block: Sequence[tree.Stmt], start: Scope) -> Expr:
+    total: Expr = Const(t.FLOAT64, 1.0)
+    for statement, scope in start.statements(block):
+        if isinstance(statement, tree.For):
+            inner = _float("mul", _trips(statement, scope), _weight(statement.body, scope))
+            total = _float("add", total, inner)
+        elif isinstance(statement, tree.If) and has_loop([statement]):
+            branches = (_weight(branch, scope) for branch in (statement.body, statement.orelse))
+            total = _float("add", total, _float("max", *branches))
+    return total
+
+
+def _trips(loop: tree.For, scope: Scope) -> Expr:
+    bounds = [x for bound in (loop.start, loop.stop, loop.step) if (x := scope.affine(bound))]
+    if len(bounds) != 3:
+        return Const(t.FLOAT64, 1.0)
+    start, stop, step = (Apply(t.FLOAT64, "cast", (bound.value,)) for bound in bounds)
+    return _float("max", Const(t.FLOAT64, 0.0), _float("truediv", _float("sub", stop, start), step))
+
+
+def _float(operation: str, *operands: Expr) -> Expr:
+    return Apply(t.FLOAT64, operation, operands)

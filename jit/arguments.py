@@ -1,0 +1,118 @@
+"""Making a call's arguments readable by `dispatch.py`, and turning its keys into types."""
+
+import inspect
+import struct
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from weftline.jit import dispatch
+from weftline.jit import types as t
+from weftline.jit.source import Source
+
+_PYTHON_TYPES: dict[int, t.Type] = {
+    dispatch.PYTHON_BOOL: t.PY_BOOL,
+    dispatch.PYTHON_INT: t.PY_INT,
+    dispatch.PYTHON_FLOAT: t.PY_FLOAT,
+    dispatch.NOTHING: t.NONE,
+}
+
+
+def in_order(
+    source: Source, args: Sequence[object], kwargs: Mapping[str, object]
+) -> tuple[object, ...]:
+    """One argument for each parameter, defaults included."""
+    signature = inspect.signature(source.function, follow_wrapped=False)
+    try:
+        bound = signature.bind(*args, **kwargs)
+    except TypeError as error:
+        raise TypeError(f"kernel {source.name}(): {error}") from None
+    bound.apply_defaults()
+    return (*bound.args, *bound.kwargs.values())
+
+
+def convert(source: Source, arguments: Sequence[object]) -> tuple[object, ...]:
+    """Plain arrays and numbers for whatever stands for them."""
+    return tuple(_convert(source, at, argument) for at, argument in enumerate(arguments))
+
+
+def _convert(source: Source, position: int, argument: Any) -> object:
+    if hasattr(argument, "__engine_array__"):
+        argument = array_behind(argument)
+    if isinstance(argument, np.ndarray | np.generic):
+        _element_type(source, position, argument.dtype)
+        masked = sys.modules.get("numpy.ma")
+        if masked and isinstance(argument, masked.MaskedArray):
+            raise TypeError(f"{describe(source, position)} is a masked array; pass its .filled()")
+        return np.asarray(argument) if isinstance(argument, np.ndarray) else argument
+    if argument is None or isinstance(argument, bool):
+        return argument
+    if isinstance(argument, float):
+        return float(argument)
+    if isinstance(argument, int):
+        if not -(2**63) <= argument < 2**64:
+            raise OverflowError(f"{describe(source, position)} does not fit in 64 bits")
+        return int(argument) if argument < 2**63 else np.uint64(argument)
+    hint = "; convert it with np.asarray" if isinstance(argument, list | tuple) else ""
+    raise TypeError(
+        f"{describe(source, position)} must be a number or a NumPy array, "
+        f"not {type(argument).__name__}{hint}"
+    )
+
+
+def array_behind(holder: Any) -> np.ndarray[Any, Any]:
+    array = holder.__engine_array__()
+    if not isinstance(array, np.ndarray):
+        raise TypeError(
+            f"{type(holder).__name__}.__engine_array__() must return a NumPy array, "
+            f"not {type(array).__name__}"
+        )
+    return array
+
+
+def _element_type(source: Source, position: int, dtype: np.dtype[Any]) -> t.Scalar:
+    element = t.Scalar.of(dtype)
+    if element is None:
+        raise TypeError(
+            f"{describe(source, position)} has dtype {dtype}; kernels take {t.SUPPORTED_DTYPES}"
+        )
+    return element
+
+
+def types_of(source: Source, arguments: Sequence[Any], key: bytes) -> tuple[t.Type, ...]:
+    types: list[t.Type] = []
+    for position, word in enumerate(_words(key)):
+        kind = word & 0xFF
+        if kind == dispatch.UNREADABLE:
+            raise TypeError(
+                f"kernel {source.name}() is limited to {dispatch.MAX_ARGUMENTS} arguments and "
+                f"{dispatch.MAX_WORDS} words of addresses, lengths and strides"
+            )
+        if kind in _PYTHON_TYPES:
+            types.append(_PYTHON_TYPES[kind])
+            continue
+        dtype = arguments[position].dtype
+        element = _element_type(source, position, dtype)
+        rank, dense = word >> dispatch.RANK_SHIFT & 0xFF, bool(word & dispatch.DENSE)
+        is_array = kind == dispatch.ARRAY
+        types.append(t.Array(element, rank, dense, not dtype.isnative) if is_array else element)
+    return tuple(types)
+
+
+def check_writable(source: Source, key: bytes, written: frozenset[int]) -> None:
+    for position, word in enumerate(_words(key)):
+        if position in written and word & dispatch.READ_ONLY:
+            raise ValueError(f"{describe(source, position)} is read-only, and is written to")
+
+
+def _words(key: bytes) -> list[int]:
+    return [word for (word,) in struct.iter_unpack("q", key)]
+
+
+def describe(source: Source, position: int) -> str:
+    code = source.function.__code__
+    names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+    name = repr(names[position]) if position < len(names) else str(position + 1)
+    return f"argument {name} of kernel {source.name}()"

@@ -1,0 +1,132 @@
+"""Stages 5 and 7: LLVM optimises a module and emits its code, and LLJIT loads that.
+
+Every call into LLVM is made here, under one lock. Exiting while another thread is inside LLVM
+crashes the process, and forking then hangs the child's next compile, so both take the lock too.
+"""
+
+import atexit
+import collections
+import contextlib
+import functools
+import itertools
+import os
+import platform
+import threading
+import weakref
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+import llvmlite
+from llvmlite import binding as llvm
+
+lock = threading.RLock()
+os.register_at_fork(
+    before=lock.acquire,
+    after_in_parent=lock.release,
+    after_in_child=lock._at_fork_reinit,  # type: ignore[attr-defined]
+)
+atexit.register(lock.acquire)
+
+_library_numbers = itertools.count()
+_discarded: collections.deque[Any] = collections.deque()
+
+
+class Target(NamedTuple):
+    triple: str
+    cpu: str
+    features: str
+    compiler: str
+
+
+class Listing(NamedTuple):
+    """What a kernel compiled to."""
+
+    llvm: str
+    assembly: str
+
+
+@functools.cache
+def host() -> Target:
+    with lock:
+        try:
+            features = llvm.get_host_cpu_features().flatten()
+        except RuntimeError:  # Some systems do not say. The processor's name then implies them.
+            features = ""
+        if platform.machine() == "x86_64":  # LLVM would leave half of an Intel vector unused.
+            features += ",-prefer-256-bit"
+        version = ".".join(map(str, llvm.llvm_version_info))
+        compiler = f"LLVM {version}, llvmlite {llvmlite.__version__}"
+        return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), features, compiler)
+
+
+@functools.cache
+def _machine() -> Any:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    target = llvm.Target.from_triple(host().triple)
+    return target.create_target_machine(host().cpu, host().features, 2, "pic", "small")
+
+
+@functools.cache
+def _linker() -> Any:
+    linker = llvm.create_lljit_compiler(_machine(), use_jit_link=True, suppress_errors=True)
+    linker._owned = True  # Never disposed: threads may be running its code as the process exits.
+    return linker
+
+
+@contextlib.contextmanager
+def _optimised(text: str, vectorise: bool) -> Iterator[Any]:
+    # A context of its own takes the module's types and constants with it when it goes.
+    with lock, llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
+        module.triple, module.data_layout = host().triple, _data_layout()
+        module.verify()
+        with llvm.create_pipeline_tuning_options(speed_level=3 if vectorise else 2) as options:
+            options.loop_vectorization = options.slp_vectorization = vectorise
+            options.loop_unrolling = vectorise
+            with llvm.create_pass_builder(_machine(), options) as builder:
+                passes = builder.getModulePassManager()
+                try:
+                    passes.run(module, builder)
+                finally:  # llvmlite never frees a module pass manager by itself.
+                    llvm.ffi.lib.LLVMPY_DisposeNewModulePassManger(passes)
+                    passes.detach()
+        yield module
+
+
+@functools.cache
+def _data_layout() -> str:
+    with _machine().target_data as data:
+        return str(data)
+
+
+def compile_object(text: str, *, vectorise: bool) -> bytes:
+    with _optimised(text, vectorise) as module:
+        return bytes(_machine().emit_object(module))
+
+
+def listing(text: str) -> Listing:
+    with _optimised(text, vectorise=True) as module:
+        return Listing(str(module), _machine().emit_assembly(module))
+
+
+class Code:
+    """Loaded machine code. It is unloaded some time after the last reference to this goes."""
+
+    def __init__(self, image: bytes, symbols: Iterable[str]) -> None:
+        with lock:
+            # Unloading waits until here, since a finalizer may run in the middle of a compile.
+            while _discarded:
+                _discarded.pop()._dispose()
+            library = llvm.JITLibraryBuilder().add_object_img(image).add_current_process()
+            for symbol in symbols:
+                library.export_symbol(symbol)
+            self._tracker = library.link(_linker(), f"weftline{next(_library_numbers)}")
+            self._tracker._owned = True
+        self._unload = weakref.finalize(self, _discarded.append, self._tracker)
+        self._unload.atexit = False
+
+    def address(self, symbol: str) -> int:
+        return int(self._tracker[symbol])
+
+    def keep_forever(self) -> None:
+        self._unload.detach()

@@ -1,0 +1,208 @@
+"""The CPython and C library functions that compiled code calls.
+
+Only exported functions of the stable ABI and a few public ones beside it are used, never the
+layout of an object. All but the C library's and the `PyThread_*` ones need the GIL.
+"""
+
+# mypy: disable-error-code="empty-body"
+
+from __future__ import annotations
+
+from typing import TypeAlias, cast
+
+from weftline.jit.markers import function
+from weftline.jit.vocabulary import Pointer, Struct, extern, f64, i32, i64, stack_array, u8
+
+OBJECT_HEADER = object.__basicsize__
+
+
+class PyObject(Struct):
+    """Opaque."""
+
+
+Maybe: TypeAlias = PyObject | None
+"""As a result, None means that an exception is set, unless the function says otherwise."""
+
+
+class Buffer(Struct):
+    """`Py_buffer`."""
+
+    data: Pointer[u8]
+    exporter: Maybe
+    bytes: i64
+    itemsize: i64
+    readonly: i32
+    ndim: i32
+    format: Pointer[u8]
+    shape: Pointer[i64]
+    strides: Pointer[i64]
+    suboffsets: Pointer[i64]
+    internal: object
+
+
+STRIDES_AND_FORMAT = 0x1C  # PyBUF_RECORDS_RO
+
+
+@function
+def payload_of(instance: PyObject) -> object:
+    """The struct inside an instance of a class made by `lowlevel.carrier`."""
+    return cast(Pointer[u8], instance) + OBJECT_HEADER
+
+
+@function
+def carrier_of(payload: object) -> PyObject:
+    return cast(PyObject, cast(Pointer[u8], payload) + -OBJECT_HEADER)
+
+
+@function
+def type_of(instance: PyObject) -> PyObject:
+    """Borrowed."""
+    type_ = PyObject_Type(instance)
+    Py_DecRef(type_)
+    return type_
+
+
+@function
+def is_instance(instance: PyObject, wanted: PyObject) -> bool:
+    type_ = type_of(instance)
+    return type_ is wanted or PyType_IsSubtype(type_, wanted) != 0
+
+
+@function
+def retain(instance: PyObject) -> PyObject:
+    Py_IncRef(instance)
+    return instance
+
+
+@function
+def call(callee: PyObject, first: Maybe, second: Maybe = None, third: Maybe = None) -> Maybe:
+    """Call with the arguments up to the first None."""
+    arguments = stack_array(Maybe, 3)
+    arguments[0], arguments[1], arguments[2] = first, second, third
+    count = 0 if first is None else 1 if second is None else 2 if third is None else 3
+    return PyObject_Vectorcall(callee, arguments, count, None)
+
+
+# fmt: off
+@extern
+def Py_IncRef(instance: Maybe) -> None: ...
+@extern
+def Py_DecRef(instance: Maybe) -> None: ...
+@extern
+def PyObject_Type(instance: PyObject) -> PyObject: ...
+@extern
+def PyType_IsSubtype(type_: PyObject, base: PyObject) -> i32: ...
+@extern
+def PyType_GetSlot(type_: PyObject, slot: i32) -> object: ...
+@extern
+def PyObject_GetAttr(instance: PyObject, name: PyObject) -> Maybe: ...
+@extern
+def PyObject_GetItem(container: PyObject, key: PyObject) -> Maybe: ...
+@extern
+def PyObject_IsTrue(instance: PyObject) -> i32: ...
+@extern
+def PyObject_Call(callee: PyObject, arguments: PyObject, keywords: Maybe) -> Maybe: ...
+@extern
+def PyObject_CallNoArgs(callee: PyObject) -> Maybe: ...
+@extern
+def PyObject_Vectorcall(callee: PyObject, arguments: object, count: i64, names: Maybe) -> Maybe: ...
+@extern
+def PyCallable_Check(instance: PyObject) -> i32: ...
+@extern
+def PyObject_GetBuffer(exporter: PyObject, buffer: Buffer, flags: i32) -> i32: ...
+@extern
+def PyBuffer_Release(buffer: Buffer) -> None: ...
+
+@extern
+def PyLong_FromLongLong(value: i64) -> Maybe: ...
+@extern
+def PyLong_AsLongLongAndOverflow(number: PyObject, overflow: Pointer[i32]) -> i64: ...
+@extern
+def PyFloat_AsDouble(number: PyObject) -> f64: ...
+@extern
+def PyBytes_FromStringAndSize(data: object, size: i64) -> Maybe: ...
+@extern
+def PyTuple_Size(items: PyObject) -> i64: ...
+@extern
+def PyTuple_GetItem(items: PyObject, index: i64) -> PyObject: ...
+@extern
+def PyList_New(size: i64) -> Maybe: ...
+@extern
+def PyList_Size(items: PyObject) -> i64: ...
+@extern
+def PyList_GetItem(items: PyObject, index: i64) -> Maybe: ...
+@extern
+def PyList_Append(items: PyObject, item: PyObject) -> i32: ...
+@extern
+def PyList_AsTuple(items: PyObject) -> Maybe: ...
+@extern
+def PyDict_GetItem(mapping: PyObject, key: PyObject) -> Maybe:
+    """Borrowed. None, with no exception, if the key is missing."""
+
+@extern
+def PyErr_Clear() -> None: ...
+@extern
+def PyErr_NoMemory() -> Maybe: ...
+@extern
+def PyErr_CheckSignals() -> i32: ...
+@extern
+def PyErr_Fetch(type_: object, value: object, traceback: object) -> None: ...
+@extern
+def PyErr_Restore(type_: Maybe, value: Maybe, traceback: Maybe) -> None: ...
+@extern
+def PyErr_NormalizeException(type_: object, value: object, traceback: object) -> None: ...
+@extern
+def PyException_SetTraceback(exception: PyObject, traceback: PyObject) -> i32: ...
+@extern
+def PyException_SetContext(exception: PyObject, context: PyObject) -> None: ...
+
+@extern
+def PyContext_CopyCurrent() -> Maybe: ...
+@extern
+def PyContext_Enter(context: PyObject) -> i32: ...
+@extern
+def PyContext_Exit(context: PyObject) -> i32: ...
+@extern
+def PyContextVar_Get(variable: PyObject, default: Maybe, value: Pointer[Maybe]) -> i32: ...
+@extern
+def PyEval_GetFrame() -> Maybe:
+    """Borrowed. None, with no exception, on a thread that runs no Python code."""
+@extern
+def PyFrame_GetCode(frame: PyObject) -> PyObject: ...
+@extern
+def PyFrame_GetLasti(frame: PyObject) -> i32: ...
+
+@extern
+def PyEval_SaveThread() -> object: ...
+@extern
+def PyEval_RestoreThread(state: object) -> None: ...
+@extern
+def PyThread_allocate_lock() -> object: ...
+@extern
+def PyThread_free_lock(lock: object) -> None: ...
+@extern
+def PyThread_acquire_lock_timed(lock: object, microseconds: i64, interruptible: i32) -> i32: ...
+@extern
+def PyThread_release_lock(lock: object) -> None: ...
+@extern
+def PyThread_tss_get(key: object) -> object: ...
+@extern
+def PyThread_tss_set(key: object, value: object) -> i32: ...
+
+@extern
+def malloc(size: i64) -> object: ...
+@extern
+def calloc(count: i64, size: i64) -> object: ...
+@extern
+def free(memory: object) -> None: ...
+@extern
+def memcpy(target: object, source: object, size: i64) -> object: ...
+@extern
+def memset(target: object, byte: i32, size: i64) -> object: ...
+@extern
+def clock_gettime(clock: i32, seconds_and_nanoseconds: Pointer[i64]) -> i32: ...
+@extern
+def nanosleep(seconds_and_nanoseconds: Pointer[i64], remaining: object) -> i32: ...
+@extern
+def sched_yield() -> i32: ...
+# fmt: on

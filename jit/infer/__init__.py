@@ -1,0 +1,1 @@
+"""Stage 2: infer and check types, turning Python's syntax tree into the typed tree."""

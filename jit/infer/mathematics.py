@@ -1,0 +1,122 @@
+"""The typing of `math.*`. A float32 argument is computed in float32, anything else in float64."""
+
+import functools
+import math
+from collections.abc import Callable
+
+from weftline.jit import arithmetic, vectormath
+from weftline.jit import types as t
+from weftline.jit.infer import conversions as c
+from weftline.jit.infer import operators
+from weftline.jit.infer.builtins import Rule, to_integer
+from weftline.jit.infer.program import Site
+from weftline.jit.infer.promotion import promote
+from weftline.jit.markers import Compilable
+from weftline.jit.tree import Apply, Expr, integer
+
+
+def _floats(*values: Expr) -> tuple[Expr, ...]:
+    common = functools.reduce(promote, map(c.lane, values))
+    element = t.FLOAT32 if common == t.FLOAT32 else t.PY_FLOAT
+    shape = next((x.type for x in values if isinstance(x.type, t.Vector)), element)
+    return tuple(c.convert(value, t.with_element(shape, element)) for value in values)
+
+
+def float_operation(operation: str, name: str, *values: Expr) -> Expr:
+    """An LLVM intrinsic, which vectorises, or a function of the C library, which does not."""
+    if operation == "libm":
+        for value in values:
+            c.scalar(value)
+    operands = _floats(*values)
+    return Apply(operands[0].type, operation, operands, name)
+
+
+def _unary(operation: str, name: str) -> Rule:
+    return lambda site, x, /: float_operation(operation, name, x)
+
+
+def _binary(operation: str, name: str) -> Rule:
+    return lambda site, x, y, /: float_operation(operation, name, x, y)
+
+
+def _polynomial(single: Compilable, double: Compilable) -> Callable[[Site, Expr], Expr]:
+    def rule(site: Site, x: Expr, /) -> Expr:
+        if c.scalar(x) == t.FLOAT32:
+            return site.call(single, x)
+        return c.convert(site.call(double, c.convert(x, t.FLOAT64)), t.PY_FLOAT)
+
+    return rule
+
+
+def _log(site: Site, x: Expr, base: Expr | None = None, /) -> Expr:
+    natural = _polynomial(vectormath.log32, vectormath.log64)
+    if base is None:
+        return natural(site, x)
+    return operators.binary(site, "truediv", *(natural(site, y) for y in _floats(x, base)))
+
+
+def _classify(comparison: str, site: Site, x: Expr, /) -> Expr:
+    magnitude = float_operation("intrinsic", "fabs", x)
+    infinity = c.convert(c.constant(math.inf), magnitude.type)
+    return Apply(t.with_element(x.type, t.PY_BOOL), comparison, (magnitude, infinity))
+
+
+def _isnan(site: Site, x: Expr, /) -> Expr:
+    result = t.with_element(x.type, t.PY_BOOL)
+    return c.once(_floats(x)[0], lambda held: Apply(result, "ne", (held, held)))
+
+
+def _scale(factor: float) -> Rule:
+    return lambda site, x, /: operators.binary(site, "mul", _floats(x)[0], c.constant(factor))
+
+
+def _hypot(site: Site, first: Expr, /, *rest: Expr) -> Expr:
+    magnitude = float_operation("intrinsic", "fabs", first)
+    return functools.reduce(functools.partial(float_operation, "libm", "hypot"), rest, magnitude)
+
+
+def _ldexp(site: Site, x: Expr, exponent: Expr, /) -> Expr:
+    limit = 2**31 - 1
+    exponent = Apply(t.PY_INT, "min", (c.as_index(exponent), integer(limit)))
+    exponent = Apply(t.PY_INT, "max", (exponent, integer(-limit)))
+    c.scalar(x)
+    (x,) = _floats(x)
+    return Apply(x.type, "libm", (x, c.convert(exponent, t.INT32)), "ldexp")
+
+
+def _on_integers(helper: Compilable) -> Rule:
+    return lambda site, *values: site.call(helper, *map(c.as_index, values))
+
+
+_LIBM_UNARY = """acos acosh asin asinh atan atanh cbrt cos cosh erf erfc exp2 expm1 lgamma log10
+log1p log2 sin sinh tan""".split()  # noqa: SIM905
+
+_BY_NAME: dict[str, Rule] = {
+    **{name: _unary("libm", name) for name in _LIBM_UNARY},
+    **{name: _binary("libm", name) for name in ("atan2", "fmod", "nextafter", "remainder")},
+    **{name: _unary("intrinsic", name) for name in ("fabs", "sqrt")},
+    **{name: _binary("intrinsic", name) for name in ("copysign", "pow")},
+    **{name: functools.partial(to_integer, name) for name in ("ceil", "floor", "trunc")},
+    **{
+        name: _on_integers(getattr(arithmetic, name))
+        for name in ("comb", "factorial", "gcd", "isqrt", "lcm", "perm")
+    },
+    "degrees": _scale(180 / math.pi),
+    "exp": _polynomial(vectormath.exp32, vectormath.exp64),
+    "fma": lambda site, x, y, z, /: float_operation("intrinsic", "fma", x, y, z),
+    "gamma": _unary("libm", "tgamma"),
+    "hypot": _hypot,
+    "isclose": lambda site, a, b, **limits: site.call(arithmetic.isclose, a, b, **limits),
+    "isfinite": functools.partial(_classify, "lt"),
+    "isinf": functools.partial(_classify, "eq"),
+    "isnan": _isnan,
+    "ldexp": _ldexp,
+    "log": _log,
+    "modf": lambda site, x, /: site.call(arithmetic.modf, *_floats(x)),
+    "radians": _scale(math.pi / 180),
+    "tanh": _polynomial(vectormath.tanh32, vectormath.tanh64),
+}
+
+RULES: dict[object, Rule] = {
+    getattr(math, name): rule for name, rule in _BY_NAME.items() if hasattr(math, name)
+}

@@ -1,0 +1,162 @@
+"""`@jit.kernel`: a function that is compiled for each tuple of argument types it meets."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from weftline.jit import arguments, backend, dispatch, memory
+from weftline.jit import types as t
+from weftline.jit.cpython import OBJECT_HEADER
+from weftline.jit.library import Library
+from weftline.jit.markers import Compilable
+from weftline.jit.variant import Variant
+
+
+class Kernel(Compilable, memory.carrier(dispatch.KernelState)):  # type: ignore[misc]
+    """The result of `@jit.kernel`. Calling it runs it now, on this thread alone."""
+
+    __module__ = "weftline.jit"
+    __slots__ = ("_by_key",)  # Compiled code borrows it, so a new `__dict__` must not replace it.
+
+    def __init__(self, python_function: Callable[..., object]) -> None:
+        if hasattr(self, "_by_key"):
+            raise TypeError("a kernel cannot be initialised twice")
+        super().__init__(python_function)
+        code = self._source.function.__code__
+        self._parameters = code.co_argcount + code.co_kwonlyargcount
+        self._by_types: dict[tuple[t.Type, ...], Variant] = {}
+        self._by_key: dict[bytes, Variant] = {}
+        state = memory.payload(dispatch.KernelState, self)
+        state.variants, state.parameters = id(self._by_key), self._parameters
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if kwargs or len(args) != self._parameters:
+            args = arguments.in_order(self._source, args, kwargs)
+        return _native().call_kernel(self, args)
+
+    def bind(self, *args: Any, **kwargs: Any) -> BoundKernel:
+        """Compile for these arguments and remember them. This is the cheapest thing to push."""
+        if kwargs or len(args) != self._parameters:
+            args = arguments.in_order(self._source, args, kwargs)
+        bound: BoundKernel = _native().resolve(self, args, functools.partial(_bind, args))
+        return bound
+
+    def inspect(self, *args: Any, target: str | None = None) -> backend.Listing:
+        """The optimised `.llvm` and `.assembly` for these arguments. Nothing is run."""
+        if target not in (None, "cpu"):
+            raise ValueError(f"unknown target {target!r}; the only one is 'cpu'")
+        return self.bind(*args)._variant.listing()
+
+    def __repr__(self) -> str:
+        return f"<jit.kernel {self.__qualname__}>"
+
+    def __reduce__(self) -> str:
+        return self.__qualname__
+
+    def _convert(self, args: tuple[object, ...]) -> tuple[object, ...]:
+        if len(args) != self._parameters:
+            args = arguments.in_order(self._source, args, {})
+        return arguments.convert(self._source, args)
+
+    def _specialise(self, args: tuple[object, ...], key: bytes) -> Variant:
+        types = arguments.types_of(self._source, args, key)
+        with backend.lock:
+            variant = self._by_types.get(types)
+            if variant is None or not variant.is_current():
+                variant = self._by_types[types] = Variant(self._source, types)
+            arguments.check_writable(self._source, key, variant.writes)
+            self._by_key[key] = variant
+        return variant
+
+
+class BoundKernel(memory.carrier(dispatch.BoundState)):  # type: ignore[misc]
+    """A kernel with its arguments, from `Kernel.bind`. Calling it runs it now."""
+
+    __module__ = "weftline.jit"
+    __slots__ = ("__weakref__", "_attachment", "_converted", "_frame", "_given", "_variant")
+    _variant: Variant
+    _given: tuple[object, ...]
+    _converted: tuple[object, ...]
+
+    def __new__(cls) -> BoundKernel:
+        raise TypeError("a BoundKernel is made by kernel.bind(...)")
+
+    def __call__(self) -> Any:
+        return _native().call_bound(self)
+
+    def __repr__(self) -> str:
+        return f"<jit.kernel {self._variant.name} bound to {self._variant.signature}>"
+
+
+def _bind(
+    given: tuple[object, ...], variant: Variant, converted: tuple[object, ...], frame: bytes
+) -> BoundKernel:
+    bound: BoundKernel = super(BoundKernel, BoundKernel).__new__(BoundKernel)
+    bound._variant, bound._given, bound._converted = variant, given, converted
+    bound._frame = np.frombuffer(frame, np.int64)
+    state = memory.payload(dispatch.BoundState, bound)
+    state.variant, state.frame = id(variant), bound._frame.ctypes.data
+    state.words = len(bound._frame)
+    return bound
+
+
+def bound_parts(bound: BoundKernel) -> tuple[Variant, tuple[object, ...], tuple[object, ...]]:
+    """Its variant, its arguments as they were given, and those as the kernel sees them."""
+    return bound._variant, bound._given, bound._converted
+
+
+def attach(bound: BoundKernel, attachment: object) -> None:
+    """Set `BoundState.attachment`, unless another thread already has."""
+    with backend.lock:
+        if not hasattr(bound, "_attachment"):
+            bound._attachment = attachment
+            memory.payload(dispatch.BoundState, bound).attachment = id(attachment)
+
+
+def kernel(python_function: Callable[..., object]) -> Kernel:
+    """Compile a function to machine code, on its first call with each tuple of argument types."""
+    return Kernel(python_function)
+
+
+@functools.cache
+def _known() -> object:
+    objects = {
+        "none": None,
+        "true": True,
+        "bool_type": bool,
+        "int_type": int,
+        "float_type": float,
+        "dict_type": dict,
+        "array_type": np.ndarray,
+        "numpy_scalar_type": np.generic,
+        "convert": Kernel._convert,
+        "specialise": Kernel._specialise,
+        "conclude": Variant.conclude,
+    }
+    owner = memory.carrier(dispatch.Known)()
+    memory.pin(memory.payload(dispatch.Known, owner), objects)
+    memory.immortal(owner)
+    return owner
+
+
+def known_address() -> int:
+    """The `dispatch.Known` that compiled callers of `dispatch.prepare` pass to it."""
+    return id(_known()) + OBJECT_HEADER
+
+
+class _Builtins(NamedTuple):
+    call_kernel: Any
+    call_bound: Any
+    resolve: Any
+
+
+@functools.cache
+def _native() -> _Builtins:
+    functions = (dispatch.call_kernel, dispatch.call_bound, dispatch.resolve)
+    library = Library(functions, decided_by=[Path(__file__).parent])
+    return _Builtins(*(library.builtins(f, f.__name__).bound_to(_known()) for f in functions))

@@ -1,0 +1,1 @@
+"""Stage 4: lower the typed tree to LLVM IR for the CPU."""

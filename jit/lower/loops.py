@@ -1,0 +1,153 @@
+"""Lowering of loops that run on one thread."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from weftline.jit import tree
+from weftline.jit.analysis.bounds import Guard, guards_of
+from weftline.jit.lower.values import I64, Builder, Value
+
+if TYPE_CHECKING:
+    from weftline.jit.lower.body import Body
+
+
+class Targets(NamedTuple):
+    """Where `continue` and `break` go."""
+
+    next_iteration: Any
+    after: Any
+
+
+class Range(NamedTuple):
+    """Iteration `k` gives the counter `start + k * step`."""
+
+    start: Value
+    step: Value
+
+
+def lower_while(body: Body, loop: tree.While) -> None:
+    b = body.builder
+    test, inside, exhausted, after = (b.append_basic_block("while") for _ in range(4))
+    b.branch(test)
+    b.position_at_end(test)
+    b.cbranch(body.value(loop.condition), inside, exhausted)
+    b.position_at_end(inside)
+    _iteration(body, loop, Targets(test, after))
+    b.position_at_end(exhausted)
+    _finish(body, loop, after)
+
+
+def lower_for(body: Body, loop: tree.For) -> None:
+    values, count = evaluate_range(body, loop)
+    after = body.builder.append_basic_block("after")
+    iterate(body, loop, values, I64(0), count, after)
+    _finish(body, loop, after)
+
+
+def evaluate_range(body: Body, loop: tree.For) -> tuple[Range, Value]:
+    """The loop's range and its length, which is capped where `len(range(...))` would overflow."""
+    b = body.builder
+    start, stop, step = map(body.value, (loop.start, loop.stop, loop.step))
+    forward = b.icmp_signed(">", step, I64(0))
+    low, high = b.select(forward, start, stop), b.select(forward, stop, start)
+    last = b.udiv(b.sub(b.sub(high, low), I64(1)), b.select(forward, step, b.neg(step)))
+    count = b.intrinsic("umin", b.add(last, I64(1)), I64(2**63 - 1))
+    return Range(start, step), b.select(b.icmp_signed("<", low, high), count, I64(0))
+
+
+def iterate(
+    body: Body, loop: tree.For, values: Range, begin: Value, end: Value, after: Any
+) -> None:
+    """Run iterations `begin` to `end`, splitting them as `analysis/bounds.py` describes."""
+    b, guards = body.builder, guards_of(loop)
+
+    def run(k: Value) -> None:
+        set_counter(body, loop, values, k)
+        next_iteration = b.append_basic_block("next")
+        _iteration(body, loop, Targets(next_iteration, after))
+        b.position_at_end(next_iteration)
+
+    with counting(b, begin, end) as outer:
+        if not guards:
+            return run(outer.value)
+        set_counter(body, loop, values, outer.value)
+        safe, shifts = b.sub(end, outer.value), {}
+        for guard in guards:
+            lasts, shifts[guard.subscript] = _evaluate_guard(body, guard)
+            safe = b.intrinsic("umin", safe, lasts)
+        with b.if_else(b.icmp_signed(">", safe, I64(0)), likely=True) as (unchecked, checked):
+            with unchecked, counting(b, outer.value, b.add(outer.value, safe, flags=["nsw"])) as k:
+                body.shifts |= shifts
+                run(k.value)
+                for index in shifts:
+                    del body.shifts[index]
+            with checked:
+                run(outer.value)
+        outer.stride = b.intrinsic("umax", safe, I64(1))
+
+
+def _evaluate_guard(body: Body, guard: Guard) -> tuple[Value, Value]:
+    """For how many iterations from this one a subscript needs no check, and what wraps it."""
+    b, position, extent = body.builder, body.value(guard.position), body.value(guard.extent)
+    shift = wrapping_shift(b, position, extent)
+    wrapped = b.add(position, shift)
+    if guard.stride == 0:
+        lasts = I64(-1)
+    else:
+        room = b.sub(b.sub(extent, I64(1)), wrapped) if guard.stride > 0 else wrapped
+        lasts = b.add(b.udiv(room, I64(abs(guard.stride))), I64(1))
+    return b.select(b.icmp_unsigned("<", wrapped, extent), lasts, I64(0)), shift
+
+
+def wrapping_shift(b: Builder, position: Value, extent: Value) -> Value:
+    return b.select(b.icmp_signed("<", position, I64(0)), extent, I64(0))
+
+
+def set_counter(body: Body, loop: tree.For, values: Range, k: Value) -> None:
+    b = body.builder
+    # A constant step is read from the tree, so that an outlined body knows it too.
+    start, step = (
+        I64(bound.value) if isinstance(bound, tree.Const) else value
+        for bound, value in zip((loop.start, loop.step), values, strict=True)
+    )
+    unit = isinstance(loop.step, tree.Const) and loop.step.value == 1
+    body.store(loop.counter, [b.add(start, b.mul(k, step), flags=["nsw"] if unit else [])])
+
+
+class Count:
+    def __init__(self, value: Value) -> None:
+        self.value = value
+        self.stride = I64(1)
+
+
+@contextlib.contextmanager
+def counting(b: Builder, begin: Value, end: Value) -> Iterator[Count]:
+    """Repeat the block for each number from `begin`, which is not negative, up to `end`."""
+    before = b.block
+    test, inside, done = (b.append_basic_block("count") for _ in range(3))
+    b.branch(test)
+    b.position_at_end(test)
+    count = Count(b.phi(I64))
+    count.value.add_incoming(begin, before)
+    b.cbranch(b.icmp_signed("<", count.value, end), inside, done)
+    b.position_at_end(inside)
+    yield count
+    count.value.add_incoming(b.add(count.value, count.stride, flags=["nuw", "nsw"]), b.block)
+    b.branch(test)
+    b.position_at_end(done)
+
+
+def _iteration(body: Body, loop: tree.Repeat, targets: Targets) -> None:
+    body.loops.append(targets)
+    body.block(loop.body)
+    body.jump(targets.next_iteration)
+    body.loops.pop()
+
+
+def _finish(body: Body, loop: tree.Repeat, after: Any) -> None:
+    body.block(loop.orelse)
+    body.jump(after)
+    body.builder.position_at_end(after)

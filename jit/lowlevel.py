@@ -1,0 +1,80 @@
+"""The low-level vocabulary: structs, pointers, atomics, vectors and C calls.
+
+Nothing here is checked at run time, so a mistake can crash the process. See docs/lowlevel.md.
+"""
+
+from typing import cast
+
+from weftline.jit.layout import sizeof
+from weftline.jit.library import Library
+from weftline.jit.memory import allocate, view
+from weftline.jit.vocabulary import (
+    Atomic,
+    Inline,
+    Length,
+    Pointer,
+    Struct,
+    Vector,
+    bitcast,
+    extern,
+    f32,
+    f64,
+    i8,
+    i16,
+    i32,
+    i64,
+    leading_zeros,
+    load_vector,
+    multiply_add,
+    pointer_to,
+    prefetch,
+    select,
+    spin_hint,
+    splat,
+    stack,
+    stack_array,
+    store_vector,
+    text,
+    u8,
+    u16,
+    u32,
+    u64,
+)
+
+__all__ = [
+    "Atomic",
+    "Inline",
+    "Length",
+    "Library",
+    "Pointer",
+    "Struct",
+    "Vector",
+    "allocate",
+    "bitcast",
+    "cast",
+    "extern",
+    "f32",
+    "f64",
+    "i8",
+    "i16",
+    "i32",
+    "i64",
+    "leading_zeros",
+    "load_vector",
+    "multiply_add",
+    "pointer_to",
+    "prefetch",
+    "select",
+    "sizeof",
+    "spin_hint",
+    "splat",
+    "stack",
+    "stack_array",
+    "store_vector",
+    "text",
+    "u8",
+    "u16",
+    "u32",
+    "u64",
+    "view",
+]

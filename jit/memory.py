@@ -1,0 +1,110 @@
+"""Structs as Python sees them: reading and writing their fields, and owning their memory."""
+
+import ctypes
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+from weftline.jit import types as t
+from weftline.jit.cpython import OBJECT_HEADER
+from weftline.jit.layout import layout_of
+
+_INTEGERS = {
+    (kind, bits // 8): getattr(ctypes, f"c_{'u' * (kind == 'u')}int{bits}")
+    for kind in "iu"
+    for bits in (8, 16, 32, 64)
+}
+_DEALLOC_SLOT = 52  # Py_tp_dealloc
+_SUBCLASSABLE = 1 << 10  # Py_TPFLAGS_BASETYPE
+
+
+def c_type(type_: t.Type) -> Any:
+    """The ctypes twin of a type. Every pointer is an integer address."""
+    match type_:
+        case t.Scalar("b"):
+            return ctypes.c_bool
+        case t.Scalar("f", size):
+            return ctypes.c_float if size == 4 else ctypes.c_double
+        case t.Scalar(kind, size):
+            return _INTEGERS[kind, size]
+        case t.Cell(value):
+            return c_type(value)
+        case t.Run(item, length):
+            return c_type(item) * length
+        case t.Embedded(struct):
+            return _mirror(struct)
+    return ctypes.c_size_t
+
+
+@functools.cache
+def _mirror(struct: type) -> Any:
+    layout, fields, end = layout_of(struct), [], 0
+    for name, field in layout.fields.items():
+        if field.offset > end:
+            fields.append((f"_before_{name}", ctypes.c_char * (field.offset - end)))
+        fields.append((name, c_type(field.type)))
+        end = field.offset + ctypes.sizeof(fields[-1][1])
+    fields.append(("_tail", ctypes.c_char * (layout.size - end)))
+    return type(struct.__name__, (ctypes.Structure,), {"_fields_": fields})
+
+
+def view(struct: type, address: int) -> Any:
+    """The struct at an address, as a `ctypes.Structure`. Its accesses are not atomic."""
+    return _mirror(struct).from_address(address)
+
+
+def allocate(struct: type) -> Any:
+    """Like `view`, of a new zeroed struct that lives as long as the result."""
+    _, size, alignment = layout_of(struct)
+    memory = (ctypes.c_char * (size + alignment))()
+    return _mirror(struct).from_buffer(memory, -ctypes.addressof(memory) % alignment)
+
+
+class _Slot(ctypes.Structure):
+    _fields_ = (("number", ctypes.c_int), ("function", ctypes.c_void_p))
+
+
+class _TypeSpec(ctypes.Structure):
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("basicsize", ctypes.c_int),
+        ("itemsize", ctypes.c_int),
+        ("flags", ctypes.c_uint),
+        ("slots", ctypes.POINTER(_Slot)),
+    )
+
+
+def python_function(name: str, result: Any, *parameters: Any) -> Any:
+    """One of CPython's functions, typed without touching the prototypes that others share."""
+    return ctypes.PYFUNCTYPE(result, *parameters)((name, ctypes.pythonapi))
+
+
+def immortal(instance: object) -> None:
+    """Keep an object past the teardown of every module, for machine code that points into it."""
+    python_function("Py_IncRef", None, ctypes.py_object)(instance)
+
+
+def pin(struct_view: Any, objects: Mapping[str, object]) -> None:
+    """Point `PyObject` fields at objects, which become immortal."""
+    for name, instance in objects.items():
+        getattr(struct_view, name)  # A misspelled name would quietly become an attribute.
+        immortal(instance)
+        setattr(struct_view, name, id(instance))
+
+
+def carrier(struct: type, *, deallocator: int | None = None) -> Any:
+    """A base class whose instances each hold a zeroed struct, out of Python's reach.
+
+    Compiled code finds it with `cpython.payload_of`, and Python with `payload`.
+    """
+    slots = (_Slot * 2)(_Slot(_DEALLOC_SLOT, deallocator)) if deallocator else (_Slot * 1)()
+    name = f"{struct.__module__}.{struct.__name__}Carrier".encode()
+    size = OBJECT_HEADER + -(-layout_of(struct).size // t.WORD) * t.WORD
+    spec = _TypeSpec(name, size, 0, _SUBCLASSABLE, slots)
+    immortal(spec)
+    return python_function("PyType_FromSpec", ctypes.py_object, ctypes.c_void_p)(ctypes.byref(spec))
+
+
+def payload(struct: type, instance: object) -> Any:
+    """A view of the struct inside an instance of a `carrier` class."""
+    return view(struct, id(instance) + OBJECT_HEADER)

@@ -1,0 +1,104 @@
+"""Stage 1: find a function's source and parse it."""
+
+import ast
+import functools
+import linecache
+import os
+import time
+from collections.abc import Iterator
+from types import CodeType, FunctionType
+
+from weftline.jit.errors import CompileError, Location
+
+_IMPORTED_AT = time.time()
+
+
+class Source:
+    """A function and the text of its file, as that stood when the function was decorated."""
+
+    def __init__(self, function: FunctionType) -> None:
+        self.function = function
+        self.name = function.__name__
+        self._code = function.__code__
+        self.filename = self._code.co_filename
+        # IPython, Jupyter, doctest and the prompt of Python 3.13 put their input in linecache.
+        linecache.checkcache(self.filename)
+        self._lines = linecache.getlines(self.filename, function.__globals__)
+        if not self._lines and hasattr(linecache, "_getlines_from_code"):
+            self._lines = linecache._getlines_from_code(self._code)
+        self._decorated_at = time.time()
+
+    @functools.cached_property
+    def definition(self) -> ast.FunctionDef:
+        """The function's syntax tree, with the line numbers of its file."""
+        where = Location(self.filename, self.name, self._code.co_firstlineno)
+        if self._code.co_name == "<lambda>":
+            raise CompileError("a lambda cannot be compiled; write it with `def`", where)
+        if not self._lines:
+            raise CompileError(
+                "Python kept no source for this function, as happens with `exec`, `python -c` "
+                "and the plain prompt before 3.13; define it in a file, IPython or Jupyter",
+                where,
+            )
+        node = None if self._was_edited() else self._parse()
+        if node is None:
+            raise CompileError("the file has changed since it was imported; reload it", where)
+        if isinstance(node, ast.AsyncFunctionDef):
+            raise CompileError("an `async def` cannot be compiled", self.locate(node))
+        return node
+
+    def locate(self, node: ast.expr | ast.stmt | ast.arg) -> Location:
+        text = self._lines[node.lineno - 1].rstrip()
+        encoded = text.encode()  # The parser counts columns in UTF-8 bytes.
+        end = node.end_col_offset if node.end_lineno == node.lineno else len(encoded)
+        column, end_column = (len(encoded[:at].decode()) for at in (node.col_offset, end))
+        return Location(self.filename, self.name, node.lineno, text, column, end_column)
+
+    def _parse(self) -> ast.FunctionDef | ast.AsyncFunctionDef | None:
+        first = self._code.co_firstlineno
+        excerpt = "".join(self._lines[first - 1 : self._block_end()])
+        # Parsing the function alone keeps compile time independent of the file's size. The
+        # padding keeps line numbers right, and the `if` makes an indented definition legal.
+        opening = "\n" * (first - 2) + "if 1:\n" if excerpt[:1].isspace() else "\n" * (first - 1)
+        for text in (opening + excerpt, "".join(self._lines)):
+            try:
+                module = ast.parse(text)
+            except SyntaxError:
+                continue
+            for node in ast.walk(module):
+                if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
+                    start = min(part.lineno for part in (node, *node.decorator_list))
+                    if (node.name, start) == (self._code.co_name, first):
+                        return node
+        return None
+
+    def _block_end(self) -> int:
+        """The last line of the statement that holds the function's last instruction."""
+        end = max((line or 0 for _, line, _, _ in self._code.co_positions()), default=0)
+        first = "".join(self._lines[self._code.co_firstlineno - 1 :][:1])
+        body_indent = first[: len(first) - len(first.lstrip())]
+        while end < len(self._lines):
+            line = self._lines[end]
+            if line.strip() and not line.removeprefix(body_indent)[:1].isspace():
+                break
+            end += 1
+        return end
+
+    def _was_edited(self) -> bool:
+        """Whether the text describes something other than the code that Python is running."""
+        try:
+            if not _IMPORTED_AT < os.stat(self.filename).st_mtime <= self._decorated_at:
+                return False
+            module = compile("".join(self._lines), self.filename, "exec", dont_inherit=True)
+        except OSError:
+            return False
+        except SyntaxError:
+            return True
+        return self._code not in _nested_code(module)
+
+
+def _nested_code(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _nested_code(constant)

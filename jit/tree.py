@@ -1,0 +1,215 @@
+"""The typed tree: what inference produces, the analyses read, and lowering consumes.
+
+Every conversion is explicit, so the operands of an operation already have the types it needs.
+Nodes compare by identity.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from weftline.jit import types as t
+from weftline.jit.errors import Location
+
+
+class Node:
+    pass
+
+
+@dataclass(eq=False)
+class Local:
+    """A storage slot. A Python variable has one for each type that it takes."""
+
+    name: str
+    type: t.Type
+
+
+@dataclass(eq=False)
+class Expr(Node):
+    type: t.Type
+
+
+@dataclass(eq=False)
+class Const(Expr):
+    """A number or None; or, with type STATIC, a Python object that exists only while compiling."""
+
+    value: Any
+
+
+@dataclass(eq=False)
+class Read(Expr):
+    local: Local
+
+
+@dataclass(eq=False)
+class Apply(Expr):
+    """A primitive that cannot fail. `lower/` has a rule for each operation's name."""
+
+    operation: str
+    operands: tuple[Expr, ...] = ()
+    detail: Any = None
+
+
+@dataclass(eq=False)
+class Choice(Expr):
+    condition: Expr
+    if_true: Expr
+    if_false: Expr
+
+
+@dataclass(eq=False)
+class Let(Expr):
+    """Evaluates `value` once for a `body` that reads it several times."""
+
+    local: Local
+    value: Expr
+    body: Expr
+
+
+@dataclass(eq=False)
+class Index(Expr):
+    """`position`, wrapped if negative, and checked to lie below `extent`."""
+
+    position: Expr
+    extent: Expr
+    axis: int
+    location: Location
+
+
+@dataclass(eq=False)
+class Call(Expr):
+    function: Function
+    arguments: tuple[Expr, ...]
+    location: Location
+
+
+class Stmt(Node):
+    pass
+
+
+@dataclass(eq=False)
+class Assign(Stmt):
+    local: Local
+    value: Expr
+
+
+@dataclass(eq=False)
+class Evaluate(Stmt):
+    value: Expr
+
+
+@dataclass(eq=False)
+class If(Stmt):
+    condition: Expr
+    body: list[Stmt]
+    orelse: list[Stmt]
+
+
+@dataclass(eq=False)
+class Repeat(Stmt):
+    body: list[Stmt]
+    orelse: list[Stmt]
+    carried: list[Local]  # The variables that have a value when an iteration begins.
+
+
+@dataclass(eq=False)
+class While(Repeat):
+    condition: Expr
+
+
+@dataclass(eq=False)
+class For(Repeat):
+    """`counter` takes the values of the range. The body never assigns it."""
+
+    counter: Local
+    start: Expr
+    stop: Expr
+    step: Expr
+    parallel: bool
+    location: Location
+
+
+@dataclass(eq=False)
+class Reduce(Stmt):
+    """Folds `value` into a variable that the iterations of a parallel loop share."""
+
+    accumulator: Local
+    operation: str  # add, mul, min or max
+    value: Expr
+
+
+@dataclass(eq=False)
+class Jump(Stmt):
+    """`break` or `continue`, after the assignments that fit variables to their destination."""
+
+    leaves_loop: bool
+    moves: list[Stmt] = field(default_factory=list)
+
+
+@dataclass(eq=False)
+class Return(Stmt):
+    value: Expr
+    location: Location
+
+
+@dataclass(eq=False)
+class Raise(Stmt):
+    exception: type[BaseException]
+    message: str | None
+    location: Location
+
+
+@dataclass(eq=False)
+class Function:
+    """One Python function, typed for one tuple of argument types."""
+
+    location: Location
+    parameters: list[Local]
+    result: t.Type
+    body: list[Stmt]
+
+    @cached_property
+    def needs_context(self) -> bool:
+        """Whether it can fail or launch a parallel loop. If not, it is a plain C function."""
+        return any(
+            isinstance(node, Index | Raise)
+            or (isinstance(node, For) and node.parallel)
+            or (isinstance(node, Call) and node.function.needs_context)
+            for node in walk(self.body)
+        )
+
+
+def children(node: Node) -> Iterator[Node]:
+    for value in vars(node).values():
+        if isinstance(value, Node):
+            yield value
+        elif type(value) in (list, tuple):
+            yield from (item for item in value if isinstance(item, Node))
+
+
+def walk(nodes: Iterable[Node]) -> Iterator[Node]:
+    """The nodes and all below them, parents first. Called functions are not entered."""
+    unvisited = [*nodes][::-1]
+    while unvisited:
+        node = unvisited.pop()
+        yield node
+        unvisited += [*children(node)][::-1]
+
+
+def assigned(nodes: Iterable[Node]) -> Iterator[Local]:
+    """The target of every assignment in the nodes."""
+    for node in walk(nodes):
+        match node:
+            case Assign(local) | Let(_, local) | For(counter=local) | Reduce(local):
+                yield local
+
+
+def read(local: Local) -> Read:
+    return Read(local.type, local)
+
+
+def integer(value: int) -> Const:
+    return Const(t.PY_INT, value)

@@ -1,0 +1,101 @@
+"""A kernel compiled for one tuple of argument types."""
+
+from __future__ import annotations
+
+import ctypes
+import weakref
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from weftline.jit import abi, backend, cache, memory
+from weftline.jit import types as t
+from weftline.jit.dispatch import VariantState
+from weftline.jit.errors import Location
+from weftline.jit.raising import exception_for
+from weftline.jit.source import Source
+
+_ENTRY = "entry"
+_loaded: weakref.WeakSet[Variant] = weakref.WeakSet()
+
+
+class ParallelLoop(NamedTuple):
+    variant: Variant
+    location: Location
+    notes: int  # The address of `abi.Loop.notes`, valid while the variant lives.
+
+
+class Variant(memory.carrier(VariantState)):  # type: ignore[misc]
+    """Its code stays loaded while anything, such as a queued operator, refers to it."""
+
+    def __init__(self, source: Source, arguments: Sequence[t.Type]) -> None:
+        """The caller holds the compile lock."""
+        from weftline.jit.pipeline import lower_kernel
+
+        lowered = lower_kernel(_ENTRY, source, arguments)
+        image = cache.fetch(
+            lowered.text, lambda: backend.compile_object(lowered.text, vectorise=True)
+        )
+        self.name = source.name
+        self.signature = str(t.Tuple(tuple(arguments)))
+        self.reads, self.writes, _ = lowered.effects
+        self._lowered = lowered
+        self._code = backend.Code(image, [_ENTRY, *lowered.notes])
+        self._assumptions = tuple(part for triple in lowered.assumptions for part in triple)
+
+        state = memory.payload(VariantState, self)
+        state.entry = self._code.address(_ENTRY)
+        state.reads, state.writes = (sum(1 << at for at in x) for x in (self.reads, self.writes))
+        state.is_parallel, state.returns = bool(lowered.notes), lowered.result != t.NONE
+        state.assumptions = id(self._assumptions)
+        _loaded.add(self)
+
+    def is_current(self) -> bool:
+        """Whether every global, closure value and helper is still the one that was compiled in."""
+        missing = object()
+        return all(
+            value is (held.get(name, missing) if isinstance(held, dict) else _get(held, name))
+            for held, name, value in self._lowered.assumptions
+        )
+
+    def listing(self) -> backend.Listing:
+        return backend.listing(self._lowered.text)
+
+    def exception(self, fault: Any) -> BaseException:
+        """The exception for a view of the `abi.Fault` that this code left."""
+        return exception_for(self._lowered.sites, fault)
+
+    def conclude(self, record: bytes) -> Any:
+        """Return or raise what a run left in its `abi.Context`."""
+        context = memory.allocate(abi.Context)
+        ctypes.memmove(ctypes.byref(context), record, len(record))
+        if context.fault.depth:
+            raise self.exception(context.fault)
+        result, words = self._lowered.result, bytes(context.results)
+        if isinstance(result, t.Tuple):
+            return tuple(_number(item, words, at) for at, item in enumerate(result.items))
+        return _number(result, words, 0)
+
+
+def _get(holder: object, name: str) -> object:
+    try:
+        return getattr(holder, name)
+    except (AttributeError, ValueError):  # An emptied cell raises the latter.
+        return holder
+
+
+def _number(type_: t.Type, words: bytes, position: int) -> Any:
+    scalar = t.element_of(type_)
+    number = np.frombuffer(words, scalar.dtype, 1, position * t.WORD)[0]
+    return number.item() if scalar.weak else number
+
+
+def parallel_loops() -> list[ParallelLoop]:
+    """Every `prange` of every kernel that is loaded."""
+    with backend.lock:
+        return [
+            ParallelLoop(variant, location, variant._code.address(symbol))
+            for variant in _loaded
+            for symbol, location in variant._lowered.notes.items()
+        ]

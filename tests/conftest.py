@@ -1,0 +1,12 @@
+import os
+import tempfile
+
+
+def pytest_configure(config):
+    """Keep the run, child processes included, off the user's cache and settings."""
+    for name in [name for name in os.environ if name.startswith("WEFTLINE_")]:
+        del os.environ[name]
+    os.environ.pop("OMP_NUM_THREADS", None)
+    folder = tempfile.TemporaryDirectory(prefix="weftline-tests-")
+    config.add_cleanup(folder.cleanup)
+    os.environ["WEFTLINE_CACHE_DIR"] = folder.name
