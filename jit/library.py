@@ -94,6 +94,13 @@ class BuiltinFactory:
     def bound_to(self, owner: object) -> Any:
         return self._create(ctypes.byref(self._definition), owner, None)
 
+    def method_of(self, owner: type) -> Any:
+        """A method descriptor, which checks that `self` is an instance of `owner`."""
+        create = python_function(
+            "PyDescr_NewMethod", ctypes.py_object, ctypes.py_object, ctypes.c_void_p
+        )
+        return create(owner, ctypes.byref(self._definition))
+
 
 def _compile(text: str) -> bytes:
     return backend.compile_object(text, vectorise=False)

@@ -14,7 +14,7 @@ _INTEGERS = {
     for kind in "iu"
     for bits in (8, 16, 32, 64)
 }
-_DEALLOC_SLOT = 52  # Py_tp_dealloc
+_DEALLOC_SLOT, _NEW_SLOT = 52, 65  # Py_tp_dealloc, Py_tp_new
 _SUBCLASSABLE = 1 << 10  # Py_TPFLAGS_BASETYPE
 
 
@@ -84,6 +84,11 @@ def immortal(instance: object) -> None:
     python_function("Py_IncRef", None, ctypes.py_object)(instance)
 
 
+def object_at(address: int) -> Any:
+    """The object that a `PyObject` field points to, or None for a null one."""
+    return ctypes.cast(address, ctypes.py_object).value if address else None
+
+
 def pin(struct_view: Any, objects: Mapping[str, object]) -> None:
     """Point `PyObject` fields at objects, which become immortal."""
     for name, instance in objects.items():
@@ -97,7 +102,12 @@ def carrier(struct: type, *, deallocator: int | None = None) -> Any:
 
     Compiled code finds it with `cpython.payload_of`, and Python with `payload`.
     """
-    slots = (_Slot * 2)(_Slot(_DEALLOC_SLOT, deallocator)) if deallocator else (_Slot * 1)()
+    # With a `__new__` of its own, `object.__new__` cannot be used to skip a subclass's.
+    slots = (_Slot * 3)(
+        _Slot(_NEW_SLOT, ctypes.cast(ctypes.pythonapi.PyType_GenericNew, ctypes.c_void_p))
+    )
+    if deallocator:
+        slots[1] = _Slot(_DEALLOC_SLOT, deallocator)
     name = f"{struct.__module__}.{struct.__name__}Carrier".encode()
     size = OBJECT_HEADER + -(-layout_of(struct).size // t.WORD) * t.WORD
     spec = _TypeSpec(name, size, 0, _SUBCLASSABLE, slots)

@@ -1,0 +1,73 @@
+"""Hands the compiled core the Python objects that it compares with and calls."""
+
+from typing import NoReturn
+
+from weftline.engine import arrays, compiled, dependencies, lifecycle, threads, tuner
+from weftline.engine.asynchronous import start_async
+from weftline.engine.core import refusals
+from weftline.engine.core.push import Parameters
+from weftline.engine.engines import Engine
+from weftline.engine.errors import DeadlockError, EngineError
+from weftline.engine.native import Native
+from weftline.engine.pools import LANES
+from weftline.engine.variables import Var
+from weftline.jit import BoundKernel, Kernel, memory
+from weftline.jit.kernels import known_address
+
+_REFUSALS: dict[int, tuple[type[Exception], str]] = {
+    refusals.BAD_CALL: (
+        TypeError,
+        "push takes fn, then optionally reads and writes, then keywords",
+    ),
+    refusals.BAD_KEYWORD: (TypeError, "push got an unexpected keyword argument {0!r}"),
+    refusals.REPEATED_KEYWORD: (TypeError, "push got multiple values for argument {0!r}"),
+    refusals.NOT_CALLABLE: (TypeError, "expected a callable, a kernel or a Native, got {type}"),
+    refusals.NOT_PYTHON: (TypeError, "expected a Python callable here, got {0!r}"),
+    refusals.BAD_ARGS: (TypeError, "args must be a tuple or list, got {type}; for one, write (x,)"),
+    refusals.TAKES_NO_ARGS: (TypeError, "{0!r} already has its arguments, so it takes no args"),
+    refusals.BAD_PRIORITY: (TypeError, "priority must be an integer, got {0!r}"),
+    refusals.HUGE_PRIORITY: (ValueError, "priority must fit in 32 bits, got {0!r}"),
+    refusals.BAD_NAME: (TypeError, "name must be a string or None, got {type}"),
+    refusals.DELETED: (EngineError, "{0!r} was deleted"),
+    refusals.CLOSED: (EngineError, "the engine is closed"),
+    refusals.WAITS_FOR_ITSELF: (
+        DeadlockError,
+        "an operator cannot wait for all of its engine's work, which includes itself",
+    ),
+}
+
+
+def _refuse(reason: int, culprit: object = None) -> NoReturn:
+    exception, message = _REFUSALS[reason]
+    raise exception(message.format(culprit, type=type(culprit).__name__))
+
+
+def connect() -> None:
+    compiled.runtime.known = known_address()
+    objects = {
+        "var_type": Var,
+        "kernel_type": Kernel,
+        "bound_type": BoundKernel,
+        "native_type": Native,
+        "tuple_type": tuple,
+        "list_type": list,
+        "str_type": str,
+        "empty_tuple": (),
+        "base_name": "base",
+        "default_lane": LANES[0],
+        "keywords": {name: at for at, name in enumerate(Parameters.__annotations__)},
+        "array_variables": arrays.by_root,
+        "forced_tuning": tuner._forced,
+        "refuse": _refuse,
+        "route": Engine._route,
+        "adopt": lifecycle.adopt,
+        "number_thread": threads.number_thread,
+        "vars_of": dependencies.vars_of,
+        "vars_in": dependencies.vars_in,
+        "unwrap": dependencies.unwrap,
+        "attach_variables": dependencies.attach_variables,
+        "start_async": start_async,
+        "after_inline": Engine._after_inline,
+        "conclude_wait": Engine._conclude_wait,
+    }
+    memory.pin(compiled.runtime, objects)

@@ -1,0 +1,139 @@
+"""An operator while it is being put together, and the variables that it names.
+
+Everything that can go wrong or run Python code happens to a draft, before any lock is taken. A
+function here that gives False has set an exception.
+"""
+
+from __future__ import annotations
+
+from typing import cast
+
+from weftline.engine.core import reclaim
+from weftline.engine.core.state import Operator, Scheduler, Variable
+from weftline.jit import cpython as py
+from weftline.jit import function
+from weftline.jit.cpython import Maybe, PyObject
+from weftline.jit.lowlevel import Inline, Pointer, Struct, i64, sizeof
+
+MENTIONS_ON_STACK = 16
+
+
+class Mention(Struct):
+    variable: Variable  # Keeps its `Var` alive.
+    mode: i64
+
+
+class Draft(Struct):
+    scheduler: Scheduler
+    operator: Inline[Operator]
+    mentions: Pointer[Inline[Mention]]
+    count: i64
+    capacity: i64
+    frame: Pointer[i64]  # Copied behind the operator's requests.
+    frame_words: i64
+    deletes: bool
+
+
+@function
+def begin(draft: Draft, scheduler: Scheduler, mentions: Pointer[Inline[Mention]]) -> None:
+    draft.scheduler, draft.mentions, draft.capacity = scheduler, mentions, MENTIONS_ON_STACK
+
+
+@function
+def end(draft: Draft, admitted: bool) -> None:
+    """An operator that was admitted has taken the draft's references."""
+    if not admitted:
+        reclaim.drop_references(draft.operator)
+        for position in range(draft.count):
+            py.Py_DecRef(py.carrier_of(draft.mentions[position].variable))
+    if draft.capacity > MENTIONS_ON_STACK:
+        py.free(draft.mentions)
+
+
+@function
+def add_var(draft: Draft, var: PyObject, mode: i64) -> bool:
+    if draft.count == draft.capacity and not grow(draft):
+        return False
+    mention = draft.mentions[draft.count]
+    mention.variable, mention.mode = cast(Variable, py.payload_of(py.retain(var))), mode
+    draft.count += 1
+    return True
+
+
+@function
+def grow(draft: Draft) -> bool:
+    larger = py.malloc(4 * draft.capacity * sizeof(Mention))
+    if larger is None:
+        py.PyErr_NoMemory()
+        return False
+    py.memcpy(larger, draft.mentions, draft.count * sizeof(Mention))
+    if draft.capacity > MENTIONS_ON_STACK:
+        py.free(draft.mentions)
+    draft.mentions, draft.capacity = cast(Pointer[Inline[Mention]], larger), 4 * draft.capacity
+    return True
+
+
+@function
+def add_vars(draft: Draft, variables: PyObject, mode: i64) -> bool:
+    """From a tuple that is known to hold only Vars."""
+    for position in range(py.PyTuple_Size(variables)):
+        if not add_var(draft, py.PyTuple_GetItem(variables, position), mode):
+            return False
+    return True
+
+
+@function
+def add_result(draft: Draft, variables: Maybe, mode: i64) -> bool:
+    """From what a callback gave: a new reference to a tuple of Vars, or an exception."""
+    added = variables is not None and add_vars(draft, variables, mode)
+    py.Py_DecRef(variables)
+    return added
+
+
+@function
+def add(draft: Draft, holder: PyObject, mode: i64) -> bool:
+    """From anything that `vars_of` takes."""
+    runtime, type_ = draft.scheduler.runtime, py.type_of(holder)
+    if type_ is runtime.var_type:
+        return add_var(draft, holder, mode)
+    if type_ is runtime.known.array_type:
+        variables = known_variables(draft.scheduler, holder)
+        if variables is not None:
+            return add_vars(draft, variables, mode)
+    return add_result(draft, py.call(runtime.vars_of, holder), mode)
+
+
+@function
+def known_variables(scheduler: Scheduler, array: PyObject) -> Maybe:
+    """Borrowed. None, with no exception, for memory that has not been seen before."""
+    runtime = scheduler.runtime
+    while True:
+        base = py.PyObject_GetAttr(array, runtime.base_name)
+        py.Py_DecRef(base)  # The array keeps it.
+        if base is None or py.type_of(base) is not runtime.known.array_type:
+            break
+        array = base
+    key = py.PyLong_FromLongLong(cast(i64, array))
+    if base is None or key is None:
+        py.PyErr_Clear()
+    variables = None if key is None else py.PyDict_GetItem(runtime.array_variables, key)
+    py.Py_DecRef(key)
+    return variables
+
+
+@function
+def add_each(draft: Draft, holders: Maybe, mode: i64) -> bool:
+    """From the `reads` or `writes` of a push."""
+    runtime = draft.scheduler.runtime
+    if holders is None or holders is runtime.known.none:
+        return True
+    type_ = py.type_of(holders)
+    if type_ is not runtime.list_type and type_ is not runtime.tuple_type:
+        return add_result(draft, py.call(runtime.vars_in, holders), mode)
+    for position in range(py.PySequence_Size(holders)):
+        holder = py.PySequence_GetItem(holders, position)
+        added = holder is not None and add(draft, holder, mode)
+        py.Py_DecRef(holder)
+        if not added:
+            return False
+    return True

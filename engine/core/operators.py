@@ -1,0 +1,44 @@
+"""Finding the parts of an operator, and chaining operators."""
+
+from __future__ import annotations
+
+from typing import cast
+
+from weftline.engine.core.state import Chain, Operator, Request, Scheduler
+from weftline.jit import cpython as py
+from weftline.jit import function
+from weftline.jit.lowlevel import Inline, Pointer
+
+
+@function
+def requests_of(operator: Operator) -> Pointer[Inline[Request]]:
+    return cast(Pointer[Inline[Request]], cast(Pointer[Inline[Operator]], operator) + 1)
+
+
+@function
+def current(scheduler: Scheduler) -> Operator | None:
+    """The operator of this scheduler that the calling thread is running."""
+    operator = cast(Operator | None, py.PyThread_tss_get(scheduler.runtime.operator_key))
+    if operator is not None and operator.queue.crew.scheduler is scheduler:
+        return operator
+    return None
+
+
+@function
+def append(chain: Chain, operator: Operator) -> None:
+    operator.next = None
+    if chain.last is None:
+        chain.first = operator
+    else:
+        chain.last.next = operator
+    chain.last = operator
+
+
+@function
+def pop(chain: Chain) -> Operator | None:
+    operator = chain.first
+    if operator is not None:
+        chain.first = operator.next
+        if chain.first is None:
+            chain.last = None
+    return operator

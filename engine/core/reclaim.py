@@ -1,0 +1,167 @@
+"""Dropping the Python references of operators that have ended.
+
+A worker that runs kernels never takes the GIL, so it only puts operators on a stack. That is
+emptied by pushers now and then, by every wait, and by a janitor thread if neither comes along.
+"""
+
+from __future__ import annotations
+
+from weftline.engine.core import arena, poison, sync
+from weftline.engine.core.operators import requests_of
+from weftline.engine.core.state import Failure, Operator, Origin, Runtime, Scheduler
+from weftline.engine.core.sync import MILLISECOND
+from weftline.jit import cpython as py
+from weftline.jit import function
+from weftline.jit.cpython import Maybe, PyObject
+from weftline.jit.lowlevel import i64
+
+_WATCHING, _PARKED, _DISMISSED = range(3)
+
+_JANITOR_DELAY = 20 * MILLISECOND
+_PATIENCE = 200 * MILLISECOND  # For another reclaimer, which may be in a finalizer that blocks.
+_SLABS_KEPT_WHILE_BUSY = 64
+_SLABS_KEPT_WHILE_IDLE = 1
+
+
+@function
+def retire(scheduler: Scheduler, operator: Operator) -> None:
+    retirement = scheduler.retirement
+    earlier = operator.next = retirement.operators.load("relaxed")
+    while not retirement.operators.compare_exchange(earlier, operator, "seq_cst"):
+        earlier = operator.next = retirement.operators.load("relaxed")
+    # The janitor says that it is parking and then looks at the stack; this does the reverse. Both
+    # are sequentially consistent, so at least one of them sees the other.
+    parked = earlier is None and retirement.janitor_state.load("seq_cst") == _PARKED
+    if parked and retirement.janitor_state.compare_exchange(_PARKED, _WATCHING, "seq_cst"):
+        sync.unpark(retirement.janitor_parker)
+
+
+@function
+def collect(scheduler: Scheduler) -> None:
+    """Needs the GIL, and no lock may be held: finalizers run here."""
+    admission, retired = scheduler.admission, scheduler.retirement.operators
+    if retired.load("acquire") is not None:
+        admission.reclaimers.fetch_add(1, "relaxed")
+        batch = operator = retired.exchange(None, "acq_rel")
+        while operator is not None:
+            attempts = 0
+            while not operator.is_finished.load("acquire"):
+                attempts = sync.back_off(attempts)
+            drop_references(operator)
+            operator = operator.next
+
+        sync.acquire(admission.lock)
+        while batch is not None:
+            ended, batch = batch, batch.next
+            admission.ended[ended.outcome] += 1
+            arena.give_back(admission.arena, ended)
+        sync.release(admission.lock)
+        admission.reclaimers.fetch_add(-1, "release")
+    free_failures(scheduler.runtime)
+
+
+@function
+def collect_all(scheduler: Scheduler) -> None:
+    """Also waits for what other threads are in the middle of collecting."""
+    collect(scheduler)
+    reclaimers = scheduler.admission.reclaimers
+    if reclaimers.load("acquire") != 0:
+        thread, give_up, attempts = py.PyEval_SaveThread(), sync.now() + _PATIENCE, 0
+        while reclaimers.load("acquire") != 0 and sync.now() < give_up:
+            attempts = sync.back_off(attempts)
+        py.PyEval_RestoreThread(thread)
+
+
+@function
+def drop_references(operator: Operator) -> None:
+    drop_origin(operator.origin)
+    drop_arguments(operator)
+    for position in range(operator.request_count):
+        py.Py_DecRef(py.carrier_of(requests_of(operator)[position].variable))
+
+
+@function
+def drop_arguments(operator: Operator) -> None:
+    held = (operator.converted, operator.arguments, operator.context)
+    operator.converted = operator.arguments = operator.context = None
+    drop_three(held)
+
+
+@function
+def drop_origin(origin: Origin) -> None:
+    held = (origin.callee, origin.name, origin.code)
+    origin.callee = origin.name = origin.code = None
+    drop_three(held)
+
+
+@function
+def drop_three(references: tuple[Maybe, Maybe, Maybe]) -> None:
+    first, second, third = references
+    # Most are None, and testing that here is cheaper than the call.
+    if first is not None:
+        py.Py_DecRef(first)
+    if second is not None:
+        py.Py_DecRef(second)
+    if third is not None:
+        py.Py_DecRef(third)
+
+
+@function
+def describe(failure: Failure, record: PyObject) -> None:
+    """Replace what a failure took from its operator with Python's record of it."""
+    error, inherited = failure.error, failure.inherited
+    failure.record, failure.error, failure.inherited = py.retain(record), None, None
+    py.Py_DecRef(error)
+    drop_origin(failure.origin)
+    if inherited is not None:
+        poison.drop_failure(inherited)
+
+
+@function
+def free_failures(runtime: Runtime) -> None:
+    if runtime.dead_failures.load("relaxed") is not None:
+        failure = runtime.dead_failures.exchange(None, "acquire")
+        while failure is not None:
+            dead, failure = failure, failure.next
+            py.Py_DecRef(dead.record)
+            py.free(dead)
+
+
+@function
+def trim(scheduler: Scheduler, slabs_allowed: i64) -> None:
+    sync.acquire(scheduler.admission.lock)
+    slabs = arena.take_slabs(scheduler.admission.arena, slabs_allowed)
+    sync.release(scheduler.admission.lock)
+    arena.free_slabs(slabs)
+
+
+@function
+def trim_after_drain(scheduler: Scheduler) -> None:
+    trim(scheduler, _SLABS_KEPT_WHILE_BUSY)
+
+
+@function
+def serve_as_janitor(scheduler: Scheduler) -> None:
+    """Called with the GIL. Returns when dismissed."""
+    retirement = scheduler.retirement
+    state, parker = retirement.janitor_state, retirement.janitor_parker
+    thread = py.PyEval_SaveThread()
+    while state.load("seq_cst") != _DISMISSED:
+        sync.park_for(parker, _JANITOR_DELAY)
+        if retirement.operators.load("relaxed") is not None:
+            py.PyEval_RestoreThread(thread)
+            collect(scheduler)
+            thread = py.PyEval_SaveThread()
+        elif state.compare_exchange(_WATCHING, _PARKED, "seq_cst"):
+            trim(scheduler, _SLABS_KEPT_WHILE_IDLE)
+            missed = retirement.operators.load("seq_cst") is not None
+            if not (missed and state.compare_exchange(_PARKED, _WATCHING, "seq_cst")):
+                sync.park(parker)
+    py.PyEval_RestoreThread(thread)
+
+
+@function
+def dismiss_janitor(scheduler: Scheduler) -> None:
+    """One that is watching notices within its delay."""
+    if scheduler.retirement.janitor_state.exchange(_DISMISSED, "seq_cst") == _PARKED:
+        sync.unpark(scheduler.retirement.janitor_parker)

@@ -1,0 +1,93 @@
+"""Dependency resolution. A variable grants its requests in order: readers together, a writer alone.
+
+An operator is ready when all its requests are granted. Since every push queues all its requests
+before the next push queues any, the earliest unfinished operator is always ready.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TypeAlias, cast
+
+from weftline.engine.core import operators, poison, sync
+from weftline.engine.core.state import EXCLUDES, WRITES, Chain, Request, Variable
+from weftline.jit import cpython as py
+from weftline.jit import function
+from weftline.jit.cpython import PyObject
+from weftline.jit.lowlevel import i64
+
+Free: TypeAlias = Callable[[object], None]
+_FREE_SLOT = 74  # Py_tp_free
+
+
+@function
+def request(wanted: Request) -> bool:
+    """Join the FIFO. Gives whether the request was granted at once."""
+    variable = wanted.variable
+    sync.acquire(variable.lock)
+    count_write(variable, wanted, 1)
+    granted = variable.first is None and try_grant(variable, wanted)
+    if not granted:
+        if variable.last is None:
+            variable.first = wanted
+        else:
+            variable.last.next = wanted
+        variable.last = wanted
+    sync.release(variable.lock)
+    if granted:
+        note_poison(wanted)
+    return granted
+
+
+@function
+def release(held: Request, ready: Chain) -> None:
+    """Give a variable up, and add the operators that this makes ready to the chain."""
+    variable = held.variable
+    sync.acquire(variable.lock)
+    count_write(variable, held, -1)
+    variable.holders = 0 if held.mode & EXCLUDES else variable.holders - 1
+    granted = waiting = variable.first
+    while waiting is not None and try_grant(variable, waiting):
+        waiting = waiting.next
+    variable.first = waiting
+    if waiting is None:
+        variable.last = None
+    sync.release(variable.lock)
+
+    while granted is not None and granted is not waiting:
+        note_poison(granted)
+        # Once its count is down, another thread may run the operator and reuse its memory.
+        operator, granted = granted.operator, granted.next
+        if operator.waiting.fetch_add(-1, "acq_rel") == 1:
+            operators.append(ready, operator)
+
+
+@function
+def try_grant(variable: Variable, wanted: Request) -> bool:
+    excludes = wanted.mode & EXCLUDES != 0
+    if variable.holders < 0 or (excludes and variable.holders > 0):
+        return False
+    variable.holders = -1 if excludes else variable.holders + 1
+    return True
+
+
+@function
+def count_write(variable: Variable, changed: Request, change: i64) -> None:
+    if changed.mode & WRITES:
+        variable.pending_writes.store(variable.pending_writes.load("relaxed") + change, "release")
+
+
+@function
+def note_poison(granted: Request) -> None:
+    """Done while the variable is in this core's cache, so that a clean operator need not look."""
+    if granted.variable.poison.load("relaxed") is not None:
+        granted.operator.is_tainted.store(1, "relaxed")
+
+
+@function
+def deallocate(var: PyObject) -> None:
+    """The `tp_dealloc` of `Var`'s base class."""
+    poison.drop(cast(Variable, py.payload_of(var)).poison.load("acquire"))
+    type_ = py.type_of(var)
+    cast(Free, py.PyType_GetSlot(type_, _FREE_SLOT))(var)
+    py.Py_DecRef(type_)

@@ -1,0 +1,78 @@
+"""Finding the variables behind whatever a caller names or passes."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from weftline.engine.arrays import vars_of_array
+from weftline.engine.variables import Var
+from weftline.jit import BoundKernel
+from weftline.jit.arguments import array_behind
+from weftline.jit.kernels import attach, bound_parts
+
+
+def vars_of(obj: object) -> tuple[Var, ...]:
+    """The Vars behind a Var, a NumPy array, or an object with an `__engine_var__` attribute.
+
+    That attribute holds a Var or a tuple of them. Arrays that share memory share variables.
+    """
+    if _is_var(obj):
+        return (obj,)  # type: ignore[return-value]
+    if (held := getattr(obj, "__engine_var__", None)) is not None:
+        found = tuple(held) if isinstance(held, tuple) else (held,)
+        if not all(map(_is_var, found)):
+            raise TypeError(
+                f"{type(obj).__name__}.__engine_var__ must hold a Var or a tuple of them, "
+                f"got {held!r}"
+            )
+        return found
+    if isinstance(obj, np.ndarray):
+        return vars_of_array(obj)
+    if hasattr(obj, "__engine_array__"):
+        return vars_of_array(array_behind(obj))
+    raise TypeError(
+        f"expected a Var, a NumPy array or an object with __engine_var__, got {type(obj).__name__}"
+    )
+
+
+def _is_var(obj: object) -> bool:
+    return issubclass(type(obj), Var)  # `isinstance` can be fooled, and the core trusts this.
+
+
+def _stands_for_array(obj: object) -> bool:
+    if isinstance(obj, np.ndarray):
+        return True
+    declares = hasattr(type(obj), "__engine_array__") or hasattr(obj, "__engine_var__")
+    return declares and not isinstance(obj, type)
+
+
+def vars_in(holders: object) -> tuple[Var, ...]:
+    """Of a `reads` or `writes` that is no list or tuple: one holder, or any iterable of them."""
+    single = _stands_for_array(holders) or isinstance(holders, str | bytes)
+    if single or not isinstance(holders, Iterable):
+        return vars_of(holders)
+    return _vars_of_all(holders)
+
+
+def _vars_of_all(holders: Iterable[object]) -> tuple[Var, ...]:
+    return tuple(var for holder in holders for var in vars_of(holder))
+
+
+def unwrap(arguments: tuple[Any, ...]) -> tuple[tuple[object, ...], list[object]]:
+    """A callable's arguments as it will see them, and those among them that have variables."""
+    seen, holders = list(arguments), []
+    for position, argument in enumerate(arguments):
+        if _stands_for_array(argument):
+            holders.append(argument)
+            if hasattr(argument, "__engine_array__"):
+                seen[position] = array_behind(argument)
+    return tuple(seen), holders
+
+
+def attach_variables(bound: BoundKernel) -> None:
+    """Leave on a bound kernel the Vars that it reads and those that it writes."""
+    variant, given, converted = bound_parts(bound)
+    holders = given + converted[len(given) :]
+    lists = (_vars_of_all(holders[at] for at in sorted(x)) for x in (variant.reads, variant.writes))
+    attach(bound, tuple(lists))

@@ -1,0 +1,62 @@
+"""The engine's exceptions."""
+
+import pickle
+from collections.abc import Sequence
+from typing import Any
+
+from weftline.engine.device import Device
+
+
+class EngineError(RuntimeError):
+    """The engine was misused, or work on it failed."""
+
+    __module__ = "weftline.engine"
+
+
+class DeadlockError(EngineError):
+    """A wait that could never end."""
+
+    __module__ = "weftline.engine"
+
+
+class OperatorError(EngineError):
+    """An operator failed. `__cause__` is what it raised.
+
+    `name` and `device` are the operator's. `others` holds an `OperatorError` for each further
+    failure that the same wait reported, in push order.
+    """
+
+    __module__ = "weftline.engine"
+
+    def __init__(
+        self,
+        message: str,
+        name: str = "",
+        device: Device | None = None,
+        others: Sequence["OperatorError"] = (),
+    ) -> None:
+        super().__init__(message)
+        self.name = name
+        self.device = device
+        self.others = list(others)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Unpickling sets each of these as an attribute, which is the one way to restore a cause.
+        return type(self), self.args, {**vars(self), "__cause__": _picklable(self.__cause__)}
+
+
+def summary(error: BaseException) -> str:
+    """`ValueError: text`, whatever its `__str__` does."""
+    try:
+        text = str(error)
+    except BaseException:
+        text = "<str() failed>"
+    return f"{type(error).__name__}: {text}" if text else type(error).__name__
+
+
+def _picklable(cause: BaseException | None) -> BaseException | None:
+    try:
+        pickle.loads(pickle.dumps(cause))
+    except Exception:
+        return EngineError(summary(cause)) if cause else None
+    return cause

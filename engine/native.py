@@ -1,0 +1,69 @@
+"""`Native`: a C function as an operator."""
+
+import ctypes
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any, Self, final
+
+from weftline.engine.core.state import NativeState
+from weftline.jit import memory
+
+_FUNCTION_POINTER: Any = ctypes._CFuncPtr  # type: ignore[attr-defined]
+_DELETER = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+
+
+@final
+class Native(memory.carrier(NativeState)):  # type: ignore[misc]
+    """A C function `int fn(void *payload)`, run without the GIL. A non-zero result is a failure.
+
+    Addresses are integers or ctypes pointers. `deleter(payload)`, a C function or a Python one,
+    runs once, when this object is unreferenced and its last operator has ended.
+    """
+
+    __module__ = "weftline.engine"
+    __slots__ = ("__weakref__", "_deleter", "_given")
+    _deleter: Callable[[], object] | None
+    _given: tuple[object, ...]
+
+    def __new__(cls, address: Any, payload: Any = 0, *, deleter: Any = None) -> Self:
+        function, data = _function_address("address", address), _address("payload", payload)
+        given = (address, payload, deleter)  # A ctypes object may own what it points to.
+        if isinstance(deleter, _FUNCTION_POINTER) or not (deleter is None or callable(deleter)):
+            deleter = _DELETER(_function_address("deleter", deleter))
+        native: Self = super().__new__(cls)
+        state = memory.payload(NativeState, native)
+        state.function, state.payload = function, data
+        native._given, native._deleter = given, deleter and functools.partial(deleter, data)
+        return native
+
+    def __del__(self) -> None:
+        if self._deleter is not None:
+            self._deleter()
+
+    def __repr__(self) -> str:
+        return f"<Native {self.__name__}>"
+
+    @property
+    def __name__(self) -> str:
+        address = memory.payload(NativeState, self).function
+        return getattr(self._given[0], "__name__", f"native_{address:#x}")
+
+
+def _address(name: str, value: Any) -> int:
+    if hasattr(value, "__index__") and not isinstance(value, bool):
+        if not 0 <= operator.index(value) < 2**64:
+            raise ValueError(f"{name} is not an address: {value}")
+        return operator.index(value)
+    pointers = (_FUNCTION_POINTER, ctypes.c_void_p, ctypes._Pointer, ctypes.Array)
+    if not isinstance(value, pointers):
+        raise TypeError(
+            f"{name} must be an integer or a ctypes pointer, got {type(value).__name__}"
+        )
+    return ctypes.cast(value, ctypes.c_void_p).value or 0
+
+
+def _function_address(name: str, value: Any) -> int:
+    if (address := _address(name, value)) == 0:
+        raise ValueError(f"{name} is a null pointer")
+    return address

@@ -1,0 +1,54 @@
+"""`Var`: the token by which operators depend on one another."""
+
+from typing import Any, NoReturn, Self
+
+from weftline.engine import compiled
+from weftline.engine.core.state import Variable
+from weftline.engine.core.variables import deallocate
+from weftline.jit import memory
+
+
+class Var(memory.carrier(Variable, deallocator=compiled.library.address(deallocate))):  # type: ignore[misc]
+    """A dependency token. It holds no data: it stands for whatever its operators agree on.
+
+    An `empty` variable has no value until it is first written, so if that write fails, reading it
+    keeps failing. With `poison=False` a failure never passes through it.
+    """
+
+    __module__ = "weftline.engine"
+    __slots__ = ("__weakref__", "_name")
+    _name: str | None
+
+    def __new__(cls, name: str | None = None, *, empty: bool = False, poison: bool = True) -> Self:
+        if name is not None and not isinstance(name, str):
+            raise TypeError(f"a variable's name is a string or None, got {type(name).__name__}")
+        var: Self = super().__new__(cls)
+        var._name = name
+        if empty or not poison:
+            state = state_of(var)
+            state.is_empty, state.is_immune = bool(empty), not poison
+        return var
+
+    @property
+    def name(self) -> str | None:
+        return self._name
+
+    @property
+    def version(self) -> int:
+        """The number of writes that have succeeded."""
+        return int(state_of(self).version)
+
+    @property
+    def ready(self) -> bool:
+        """Whether no write is pending."""
+        return bool(state_of(self).pending_writes == 0)
+
+    def __repr__(self) -> str:
+        return f"<Var at {id(self):#x}>" if self._name is None else f"<Var {self._name!r}>"
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a Var cannot be copied or pickled: the copy would order nothing")
+
+
+def state_of(var: Var) -> Any:
+    return memory.payload(Variable, var)
