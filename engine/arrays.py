@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from weftline.engine.variables import Var
+from weftline.engine.variables import Var, state_of
 
 by_root: dict[int, tuple[Var, ...]] = {}
 """Keyed by `id`. The core reads this directly."""
@@ -31,12 +31,13 @@ class _Span:
 
 
 class _Root(weakref.ref[np.ndarray[Any, Any]]):
-    __slots__ = ("key", "spans")
+    __slots__ = ("key", "owns_memory", "spans")
     key: int
+    owns_memory: bool
     spans: list[_Span]
 
 
-_START = operator.attrgetter("start")
+_END = operator.attrgetter("end")
 _lock = threading.RLock()
 os.register_at_fork(
     before=_lock.acquire,
@@ -49,47 +50,78 @@ _dead: collections.deque[_Root] = collections.deque()
 
 
 def vars_of_array(array: np.ndarray[Any, Any]) -> tuple[Var, ...]:
-    while isinstance(array.base, np.ndarray):
-        array = array.base
-    if found := by_root.get(id(array)):
-        return found
-    start, end = byte_bounds(array) if array.size else (0, 0)
-    with _lock:
-        if id(array) not in by_root:
-            _register(array, start, end)
-        return by_root[id(array)]
+    root = _root_of(array)
+    if id(root) not in by_root:
+        with _lock:
+            _register(root)
+    return by_root[id(root)]
 
 
-def _register(array: np.ndarray[Any, Any], start: int, end: int) -> None:
-    # Making objects can run finalizers, which may push. That is over before the spans change.
-    var, root = Var(f"{array.dtype}{list(array.shape)} array"), _Root(array, _forget)
-    root.key, root.spans = id(array), []
+def _root_of(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
+    link: object = array
+    while link is not None:
+        if isinstance(link, np.ndarray):
+            array, link = link, link.base
+        elif isinstance(link, memoryview):
+            link = link.obj
+        else:  # `as_strided` puts an object of its own in the chain.
+            link = (
+                getattr(link, "base", None) if type(link).__module__.startswith("numpy") else None
+            )
+    return array
+
+
+# A finalizer or a signal handler that pushes can re-enter what follows, so no position in the list
+# is trusted from one step to the next.
+
+
+def _register(array: np.ndarray[Any, Any]) -> None:
     _drop_dead_spans()
-    position = bisect.bisect_right(_spans, start, key=_START)
-    if position and _spans[position - 1].end > start:
-        position -= 1
+    start, end = byte_bounds(array) if array.size else (0, 0)
+    var, root = Var(f"array of shape {array.shape}"), _Root(array, _forget)
+    root.key, root.spans, root.owns_memory = id(array), [], array.flags.owndata
     while start < end:
-        following = _spans[position].start if position < len(_spans) else end
-        if following > start:
-            _spans.insert(position, _Span(start, min(following, end), var))
-        span = _spans[position]
+        span = _first_span_past(start)
+        if span is None or span.start > start:
+            span = _Span(start, end if span is None else min(span.start, end), var)
+            bisect.insort(_spans, span, key=_END)
         span.roots += 1
         root.spans.append(span)
-        start, position = span.end, position + 1
-    _roots[root.key] = root
-    by_root[root.key] = tuple(dict.fromkeys(span.var for span in root.spans)) or (var,)
+        start = span.end
+    _roots[id(root)] = root
+    by_root.setdefault(root.key, tuple(dict.fromkeys(span.var for span in root.spans)) or (var,))
+
+
+def _first_span_past(address: int) -> _Span | None:
+    while True:
+        position = bisect.bisect_right(_spans, address, key=_END)
+        nearby = _spans[max(position - 1, 0) : position + 1]
+        later = [span for span in nearby if span.end > address]
+        if len(nearby) - len(later) == (position > 0):  # Nothing has moved.
+            return later[0] if later else None
 
 
 def _forget(root: _Root) -> None:
-    """This can interrupt any code, `_register` included, so it leaves the spans for later."""
     _dead.append(root)
-    _roots.pop(root.key, None)
+    del _roots[id(root)]
     by_root.pop(root.key, None)
 
 
 def _drop_dead_spans() -> None:
-    while _dead:
-        for span in _dead.pop().spans:
+    for _ in range(len(_dead)):
+        try:
+            root = _dead.popleft()
+        except IndexError:
+            return
+        # Another's memory outlives the array, and so must the order of the operators on it.
+        if not root.owns_memory and any(state_of(span.var).holders for span in root.spans):
+            _dead.append(root)
+            continue
+        for span in root.spans:
             span.roots -= 1
-            if span.roots == 0:
-                del _spans[bisect.bisect_left(_spans, span.start, key=_START)]
+            while span.roots == 0 and (gone := _spans.pop(_position_of(span))) is not span:
+                bisect.insort(_spans, gone, key=_END)
+
+
+def _position_of(span: _Span) -> int:
+    return _spans.index(span, bisect.bisect_left(_spans, span.end, key=_END))

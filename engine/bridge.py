@@ -3,11 +3,12 @@
 from typing import NoReturn
 
 from weftline.engine import arrays, compiled, dependencies, lifecycle, threads, tuner
-from weftline.engine.asynchronous import start_async
+from weftline.engine.asynchronous import Done
 from weftline.engine.core import refusals
 from weftline.engine.core.push import Parameters
 from weftline.engine.engines import Engine
 from weftline.engine.errors import DeadlockError, EngineError
+from weftline.engine.ledger import FailureHandle
 from weftline.engine.native import Native
 from weftline.engine.pools import LANES
 from weftline.engine.variables import Var
@@ -49,6 +50,8 @@ def connect() -> None:
         "kernel_type": Kernel,
         "bound_type": BoundKernel,
         "native_type": Native,
+        "done_type": Done,
+        "handle_type": FailureHandle,
         "tuple_type": tuple,
         "list_type": list,
         "str_type": str,
@@ -66,7 +69,6 @@ def connect() -> None:
         "vars_in": dependencies.vars_in,
         "unwrap": dependencies.unwrap,
         "attach_variables": dependencies.attach_variables,
-        "start_async": start_async,
         "after_inline": Engine._after_inline,
         "conclude_wait": Engine._conclude_wait,
     }

@@ -2,30 +2,35 @@
 
 import ctypes
 from pathlib import Path
+from typing import Any
 
 from weftline.engine.core import (
     admission,
     control,
+    handover,
     parking,
-    poison,
     push,
     reclaim,
     state,
+    tickets,
     variables,
     waits,
     worker,
 )
 from weftline.jit import memory
 from weftline.jit.lowlevel import Library
+from weftline.jit.markers import Compilable
 
 library = Library(
     [
         *(push.push, push.push_async, push.push_deletion, waits.drain, waits.await_variables),
-        *(worker.serve_native, worker.serve_callables, worker.run_one_queued, worker.complete),
-        *(reclaim.serve_as_janitor, reclaim.dismiss_janitor, reclaim.collect, reclaim.describe),
-        *(control.open_scheduler, control.free_scheduler, control.is_in_operator),
-        *(control.count_operators, control.take_failures),
-        *(admission.seal, parking.dismiss, poison.report, variables.deallocate),
+        *(worker.serve_native, worker.serve_callables, worker.run_one_queued, tickets.call_done),
+        *(reclaim.serve_as_janitor, reclaim.dismiss_janitor, reclaim.collect),
+        *(control.create_scheduler, control.is_in_operator, control.count_operators),
+        *(handover.take_failure, handover.attach_record, handover.report),
+        *(admission.seal, parking.dismiss),
+        *(control.deallocate_engine, variables.deallocate_var),
+        *(tickets.deallocate_done, handover.deallocate_handle),
     ],
     decided_by=[Path(state.__file__).parent],
 )
@@ -33,19 +38,23 @@ library = Library(
 serve_native = library.callable(worker.serve_native, release_gil=True)
 serve_callables = library.callable(worker.serve_callables)
 run_one_queued = library.callable(worker.run_one_queued)
-complete = library.callable(worker.complete)
+call_done = library.callable(tickets.call_done)
 serve_as_janitor = library.callable(reclaim.serve_as_janitor)
 dismiss_janitor = library.callable(reclaim.dismiss_janitor)
 collect = library.callable(reclaim.collect)
-describe = library.callable(reclaim.describe)
-open_scheduler = library.callable(control.open_scheduler)
-free_scheduler = library.callable(control.free_scheduler)
+create_scheduler = library.callable(control.create_scheduler)
 is_in_operator = library.callable(control.is_in_operator)
 count_operators = library.callable(control.count_operators)
-take_failures = library.callable(control.take_failures)
+take_failure = library.callable(handover.take_failure)
+attach_record = library.callable(handover.attach_record)
+report = library.callable(handover.report)
 seal = library.callable(admission.seal)
 dismiss = library.callable(parking.dismiss)
-report = library.callable(poison.report)
+
+
+def carrier(struct: type, deallocator: Compilable) -> Any:
+    return memory.carrier(struct, deallocator=library.address(deallocator))
+
 
 runtime = memory.allocate(state.Runtime)  # `bridge.py` fills in its Python objects.
 memory.immortal(runtime)
@@ -64,3 +73,4 @@ def _new_thread_local() -> int:
 
 
 runtime.thread_key, runtime.operator_key = _new_thread_local(), _new_thread_local()
+runtime.collecting_key = _new_thread_local()

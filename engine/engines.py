@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import ctypes
 import itertools
+import time
 import weakref
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 from weftline.engine import compiled, options
+from weftline.engine.core import control, state, waits
 from weftline.engine.core import push as pushes
-from weftline.engine.core import state, waits
-from weftline.engine.core.sync import FOREVER, SECOND
+from weftline.engine.core.sync import FOREVER, MILLISECOND, SECOND
 from weftline.engine.dependencies import vars_of
 from weftline.engine.device import Device
 from weftline.engine.errors import EngineError
-from weftline.engine.ledger import Causes, Ledger
+from weftline.engine.ledger import Failures, Ledger
 from weftline.engine.native import Native
 from weftline.engine.pools import Pools
 from weftline.jit import memory
@@ -34,13 +35,13 @@ _PUSH_ASYNC_DOC = """Like `push`, but calls `fn(done, *args)`.
 The operator holds its variables, but no worker, until `done()` or `done(exception)` is called
 from any thread."""
 
-_INLINE_POLL = 0.005  # Seconds that a naive push waits for another thread's before looking again.
+_INLINE_POLL = 5 * MILLISECOND
 _LONGEST_TIMEOUT = 10**9  # Seconds. Anything longer would overflow the core's clock.
 
 _identities = itertools.count(1)
 open_engines: weakref.WeakValueDictionary[int, Engine] = weakref.WeakValueDictionary()
 
-_Base = memory.carrier(state.EngineState)
+_Base = compiled.carrier(state.EngineState, control.deallocate_engine)
 
 
 def _method(function: Any, doc: str = "") -> Any:
@@ -100,11 +101,11 @@ class Engine(_Base):  # type: ignore[misc,valid-type]
         Raises the failure that poisoned them, if any, or `TimeoutError` after `timeout` seconds.
         """
         nanoseconds = FOREVER if timeout is None else _nanoseconds(timeout)
-        inbox: Causes = {}
+        inbox: Failures = {}
         inboxes = self._ledger.inboxes
         try:
             inboxes[id(inbox)] = inbox
-            arrived = self._await_variables(vars, True if write else None, nanoseconds, inbox)
+            arrived = self._patiently(self._await_variables, nanoseconds, vars, bool(write), inbox)
         finally:
             inboxes.pop(id(inbox), None)
         if not arrived:
@@ -149,20 +150,18 @@ class Engine(_Base):  # type: ignore[misc,valid-type]
         self.waitall()
         with self._pools.lock:
             self._chosen, self._options = chosen, settings
-            self._pools.seal()
-        self._drain(FOREVER)  # For what other threads pushed in the meantime.
-        self._pools.dismiss()
+            sealed = self._pools.seal()
+        self._outwait()  # For what other threads pushed in the meantime.
+        self._pools.dismiss(sealed)
 
     def close(self) -> None:
         """Finish the work, end the threads, and raise what failed. Closing again does nothing."""
-        if self._identity not in open_engines:
-            return
-        self._drain(FOREVER)  # First, so that operators may still push.
+        self._outwait()  # First, so that operators may still push.
         with self._pools.lock:
             self._scheduler.is_closed = True
-            self._pools.seal()
-        self._drain(FOREVER)
-        self._pools.dismiss(janitor_too=True)
+            sealed = self._pools.seal()
+        self._outwait()
+        self._pools.dismiss(sealed, janitor_too=True)
         try:
             self._finish(None)
         finally:
@@ -180,13 +179,12 @@ class Engine(_Base):  # type: ignore[misc,valid-type]
 
     def _start_afresh(self) -> None:
         self._identity = next(_identities)
-        self._scheduler = scheduler = memory.allocate(state.Scheduler)
-        self._address = ctypes.addressof(scheduler)
+        self._address = compiled.create_scheduler()
+        if not self._address:
+            raise MemoryError
+        self._scheduler = scheduler = memory.view(state.Scheduler, self._address)
         scheduler.identity, scheduler.engine = self._identity, id(self)
         scheduler.runtime = ctypes.addressof(compiled.runtime)
-        compiled.open_scheduler(self._address)
-        self._free = weakref.finalize(self, compiled.free_scheduler, ctypes.byref(scheduler))
-        self._free.atexit = False
         self._pools = Pools(scheduler)
         self._ledger = Ledger(scheduler, self._pools)
         memory.payload(state.EngineState, self).scheduler = self._address
@@ -204,51 +202,58 @@ class Engine(_Base):  # type: ignore[misc,valid-type]
 
     def _finish(self, timeout: float | None) -> None:
         nanoseconds = FOREVER if timeout is None else _nanoseconds(timeout)
-        inbox: Causes = {}
+        inbox: Failures = {}
         try:
             self._ledger.inboxes[id(inbox)] = inbox
-            epoch = self._drain(nanoseconds)
+            epoch = self._patiently(self._drain, nanoseconds)
             if epoch is None:
                 pending = self.stats()["pending"]
                 raise TimeoutError(f"{pending} operators are unfinished after {timeout} s")
-            _raise_any(self._ledger.after_drain(epoch, inbox))
+            self._ledger.raise_drained(epoch, inbox)
         finally:
             self._ledger.inboxes.pop(id(inbox), None)
-            inbox.clear()
+
+    def _patiently(self, attempt: Callable[..., Any], nanoseconds: int, *arguments: object) -> Any:
+        """Call a waiting builtin. Inline queues have no workers, so a waiter serves them."""
+        if not self._pools.inline:
+            return attempt(nanoseconds, *arguments)
+        deadline = time.monotonic_ns() + nanoseconds
+        while (result := attempt(min(nanoseconds, _INLINE_POLL), *arguments)) is None:
+            if time.monotonic_ns() >= deadline:
+                break
+            self._pools.run_inline_queues()
+        return result
+
+    def _outwait(self) -> None:
+        """Drain without raising, while inline queues may yet appear."""
+        while self._drain(_INLINE_POLL) is None:
+            self._pools.run_inline_queues()
 
     # The core calls these.
 
     def _route(self, device: object, lane: str, python: bool | None) -> int:
         with self._pools.lock:
             self._check_open()
-            return self._pools.route(self, self._settings(), device, lane, bool(python))
+            queue = self._pools.queue_for(self._settings(), device, lane, bool(python))
+        self._pools.open_route(self, queue, device, lane)
+        return queue.address
 
     def _after_inline(self, sequence: int, has_run: bool | None) -> None:
-        self._pools.run_inline_queues()
-        # It is held up by the parent that pushed it, which will run it, or by another thread's.
-        if not has_run and not compiled.is_in_operator(self._address):
-            while self._drain(_nanoseconds(_INLINE_POLL)) is None:
-                self._pools.run_inline_queues()
+        # What is held up inside an operator is left to the outermost push.
+        if not compiled.is_in_operator(self._address):
+            self._pools.run_inline_queues()
+            if not has_run:  # It conflicts with another thread's push.
+                self._outwait()
         compiled.collect(self._address)
-        _raise_any(self._ledger.after_inline(sequence))
+        self._ledger.raise_pushed(sequence)
 
-    def _conclude_wait(self, first_signal: int, inbox: Causes) -> bool:
-        _raise_any(self._ledger.after_wait(first_signal, inbox))
+    def _conclude_wait(self, first_signal: int, inbox: Failures) -> bool:
+        self._ledger.raise_found(first_signal, inbox)
         return True
 
 
 def delete() -> None:
     """The finalizer of a deletion that was given none."""
-
-
-def _raise_any(error: BaseException | None) -> None:
-    if error is not None:
-        try:
-            raise error
-        finally:
-            del (
-                error
-            )  # Or its traceback would hold it, and so the operator's arguments, in a cycle.
 
 
 def _checked(mode: str | None, workers: int | None) -> tuple[str | None, int | None]:

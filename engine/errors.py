@@ -49,7 +49,7 @@ def summary(error: BaseException) -> str:
     """`ValueError: text`, whatever its `__str__` does."""
     try:
         text = str(error)
-    except BaseException:
+    except Exception:
         text = "<str() failed>"
     return f"{type(error).__name__}: {text}" if text else type(error).__name__
 

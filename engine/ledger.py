@@ -2,141 +2,154 @@
 
 The first wait that meets a failure reports it. Two kinds of thread still get it afterwards: those
 that were waiting at that moment, through their inboxes, and its pusher, which is owed it.
+
+Ctrl-C, or a finalizer that waits, can cut in anywhere here. So every step may be repeated, and a
+failure is reported only once its error is on the way: an interrupt then has that as its context.
 """
 
 import ctypes
 import threading
 import weakref
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from weftline.engine import compiled, threads
-from weftline.engine.core.state import Failure, Poison, Signal
+from weftline.engine.core.handover import deallocate_handle
+from weftline.engine.core.state import Failure, Handle, Poison, Signal
+from weftline.engine.core.sync import FOREVER
 from weftline.engine.errors import OperatorError
 from weftline.engine.pools import Pools
-from weftline.engine.records import Record, record_of
+from weftline.engine.records import Parts, Record, cause_of
 from weftline.jit import memory
 
-Causes = dict[Record, BaseException]
+FailureHandle = compiled.carrier(Handle, deallocate_handle)
+
+
+class Evidence(NamedTuple):
+    cause: BaseException
+    handle: object  # Keeps the core's failure, and so its count of skipped operators.
+
+
+Failures = dict[Record, Evidence]
 
 
 class Ledger:
     def __init__(self, scheduler: Any, pools: Pools) -> None:
-        self._scheduler = scheduler
+        self._scheduler = ctypes.addressof(scheduler)
         self._retirement = scheduler.retirement
         self._pools = pools
         self._lock = threading.RLock()
-        self._incoming: list[int] = []
-        self._unreported: Causes = {}
-        self._owed: weakref.WeakKeyDictionary[threads.Pusher, Causes] = weakref.WeakKeyDictionary()
+        self._incoming: dict[object, tuple[Any, ...]] = {}
+        self._unreported: Failures = {}
+        self._owed: weakref.WeakKeyDictionary[object, Failures] = weakref.WeakKeyDictionary()
         self._is_clean = True  # Nothing is incoming, unreported or owed.
         # A waiting thread keeps an empty dict here, under its `id`, for the length of its wait.
-        self.inboxes: dict[int, Causes] = {}
+        self.inboxes: dict[int, Failures] = {}
 
-    def after_drain(self, epoch: int, inbox: Causes) -> OperatorError | None:
-        """What `waitall` raises, having waited for this epoch."""
+    def raise_drained(self, epoch: int, inbox: Failures) -> None:
+        """For `waitall`, which has waited for this epoch."""
         # In this order, since a failure moves from each of these places to the next.
-        if not self._retirement.failures and self._is_clean and not inbox:
-            return None
-        return self._claim(inbox, lambda record: record.epoch <= epoch)
+        if self._retirement.failures or not self._is_clean or inbox:
+            self._raise_where(lambda record: record.epoch <= epoch, inbox)
 
-    def after_inline(self, sequence: int) -> OperatorError | None:
-        """What a push in naive mode raises: its failure, and those of what it pushed."""
-        if not self._retirement.failures and self._is_clean:
-            return None
-        thread = threads.current_number()
-        return self._claim(
-            {}, lambda record: record.thread == thread and record.sequence >= sequence
-        )
+    def raise_pushed(self, sequence: int) -> None:
+        """For a push in naive mode: its failure, and those of what it pushed."""
+        if self._retirement.failures or not self._is_clean:
+            thread = threads.current_number()
+            self._raise_where(lambda x: x.thread == thread and x.sequence >= sequence, {})
 
-    def after_wait(self, first_signal: int, inbox: Causes) -> OperatorError | None:
-        """What `wait` raises, given what its signals found on the variables."""
+    def raise_unreported(self) -> None:
+        self._raise_where(self._unreported.__contains__, {})
+
+    def raise_found(self, first_signal: int, inbox: Failures) -> None:
+        """For `wait`, given what its signals found on the variables."""
         with self._lock:
             self._absorb()
-            found = [*_poison_found(first_signal)]
-            due = self._due(inbox)
-            candidates = [record for record, _ in found if record in due]
-            if candidates:
-                earliest = min(candidates, key=_in_push_order)
-                return self._claim(inbox, lambda record: record is earliest)
-            voiding = [record for record, is_empty in found if is_empty]
-        if not voiding:
-            return None
-        earliest = min(voiding, key=_in_push_order)
-        return earliest.error(earliest.cause)
+            found = sorted(_poison_found(first_signal), key=lambda pair: pair[0].sequence)
+            for record, _ in found:
+                for failures in self._due(inbox):
+                    if evidence := failures.get(record):
+                        self._raise({record: evidence})
+        for record, has_no_value in found:
+            if has_no_value:
+                raise record.error(record.cause)
 
-    def take_unreported(self) -> OperatorError | None:
-        return self._claim({}, self._unreported.__contains__)
-
-    def _due(self, inbox: Causes) -> Causes:
+    def _due(self, inbox: Failures) -> tuple[Failures, ...]:
         """The failures that a wait on this thread may raise."""
-        return self._unreported | self._owed_to(threads.current_number()) | inbox
+        return self._unreported, self._owed_to(threads.current_number()), inbox
 
-    def _owed_to(self, thread: int) -> Causes:
+    def _owed_to(self, thread: int) -> Failures:
         pusher = threads.pusher(thread)
         return {} if pusher is None else self._owed.setdefault(pusher, {})
 
-    def _claim(self, inbox: Causes, covers: Callable[[Record], bool]) -> OperatorError | None:
+    def _raise_where(self, covers: Callable[[Record], bool], inbox: Failures) -> None:
         with self._lock:
             self._absorb()
-            claimed = {
-                record: cause for record, cause in self._due(inbox).items() if covers(record)
-            }
-            thread = threads.current_number()
-            for record in claimed:
-                if record in self._unreported:
-                    self._report(record)
-                self._owed_to(thread).pop(record, None)
-            self._is_clean = not (self._unreported or any(self._owed.values()))
-        if not claimed:
-            return None
-        first, *others = (x.error(claimed[x]) for x in sorted(claimed, key=_in_push_order))
-        first.others = others
-        if others:
-            first.add_note(f"{len(others)} more failed; see this error's .others")
-        return first
+            due = (pair for failures in self._due(inbox) for pair in failures.copy().items())
+            self._raise({record: evidence for record, evidence in due if covers(record)})
 
-    def _report(self, record: Record) -> None:
-        cause = self._unreported[record]
-        for causes in (self._owed_to(record.thread), *self.inboxes.copy().values()):
-            causes[record] = cause
-        record.close()
-        del self._unreported[record]
-        compiled.report(ctypes.byref(self._scheduler), record.address)
+    def _raise(self, failures: Failures) -> None:
+        if not failures:
+            return self._check_clean()
+        try:
+            raise _combined(failures)
+        except OperatorError:
+            for record, evidence in failures.items():
+                self._report(record, evidence)
+            self._check_clean()
+            raise
+
+    def _report(self, record: Record, evidence: Evidence) -> None:
+        if record in self._unreported:
+            for failures in (self._owed_to(record.thread), *self.inboxes.copy().values()):
+                failures[record] = evidence
+            compiled.report(self._scheduler, record.address)
+            record.remember(evidence.cause)
+            self._unreported.pop(record, None)
+        self._owed_to(threads.current_number()).pop(record, None)
+
+    def _check_clean(self) -> None:
+        self._is_clean = not (self._unreported or any(self._owed.copy().values()))
 
     def _absorb(self) -> None:
-        """Make a record of each new failure. Interrupted, it carries on at its next call."""
-        self._is_clean = False
-        compiled.take_failures(ctypes.byref(self._scheduler), self._incoming)
-        while self._incoming:
-            address = self._incoming[-1]
-            queue = self._pools.by_address[memory.view(Failure, address).queue]
-            record = record_of(address) or Record(address, queue)
-            if record_of(address) is None:
-                compiled.describe(address, record)
-            if self._incoming[-1:] == [address]:  # Or a finalizer has waited in the meantime.
-                self._unreported[record] = record.cause
-                self._incoming.pop()
+        """Make a record of each new failure."""
+        while self._retirement.failures:
+            self._is_clean = False
+            compiled.take_failure(self._scheduler, self._incoming)
+        for handle, held in self._incoming.copy().items():
+            address = memory.payload(Handle, handle).failure
+            failure, parts = memory.view(Failure, address), Parts(*held)
+            cause, queue = cause_of(failure, parts), self._pools.by_address[failure.queue]
+            record = compiled.attach_record(address, Record(failure, parts, cause, queue))
+            if failure.reported_at == FOREVER:
+                self._unreported.setdefault(record, Evidence(cause, handle))
+            self._incoming.pop(handle, None)
 
 
-def _in_push_order(record: Record) -> int:
-    return record.sequence
+def _combined(failures: Failures) -> OperatorError:
+    in_order = sorted(failures, key=lambda record: record.sequence)
+    first, *others = (record.error(failures[record].cause) for record in in_order)
+    if others:
+        first.others = others
+        first.add_note(f"{len(others)} more failed; see this error's .others")
+    return first
 
 
-def poison_list(address: int) -> Iterator[int]:
-    """The addresses of the failures in a `Poison`."""
+def poison_list(address: int) -> Iterator[Any]:
+    """Views of the failures in a `Poison`."""
     while address:
         poison = memory.view(Poison, address)
-        yield poison.failure
+        yield memory.view(Failure, poison.failure)
         address = poison.rest
 
 
 def _poison_found(address: int) -> Iterator[tuple[Record, bool]]:
-    """Each failure on each variable of a wait, and whether that variable has no value."""
+    """Each failure on each variable of a wait, and whether that variable has no value.
+
+    A failure is announced before its variables are released, so by now each has its record.
+    """
     while address:
         signal = memory.view(Signal, address)
         for failure in poison_list(signal.poison):
-            record = record_of(failure)
-            assert record is not None  # A failure is announced before its variables are released.
-            yield record, signal.is_empty
+            yield memory.object_at(failure.record), signal.is_empty
         address = signal.next

@@ -7,10 +7,9 @@ import threading
 import traceback
 
 from weftline.engine import compiled, options
-from weftline.engine.core.state import Failure
 from weftline.engine.core.sync import MILLISECOND
 from weftline.engine.engines import Engine, open_engines
-from weftline.engine.errors import EngineError
+from weftline.engine.errors import EngineError, OperatorError
 from weftline.engine.ledger import poison_list
 from weftline.engine.variables import Var, state_of
 from weftline.jit import memory
@@ -39,7 +38,7 @@ def adopt(engine: Engine, var: Var) -> None:
             state.lock.held = state.holders = state.first = state.last = 0
             state.poison = state.mention = 0
         for failure in poison_list(state.poison):  # Reported, in an order that no longer counts.
-            memory.view(Failure, failure).reported_at = 0
+            failure.reported_at = 0
         state.engine = 0
 
 
@@ -50,8 +49,8 @@ def _restart_in_child() -> None:
     compiled.runtime.dead_failures = 0
     for engine in [*open_engines.values()]:
         # The parent's threads stopped in mid-step, so what they used is neither touched nor freed.
-        memory.immortal((engine._scheduler, engine._pools, engine._ledger))
-        engine._free.detach()
+        memory.immortal((engine._pools, engine._ledger))
+        engine._scheduler.is_derelict = True
         _left_in_parent.add(engine._identity)
         del open_engines[engine._identity]
         engine._start_afresh()
@@ -67,15 +66,16 @@ def _finish_at_exit() -> None:
                 ("naive", 1),
                 options.Options("naive", 1, "auto", 1, 1),
             )
-            engine._pools.seal()
-    for engine in engines:
+            sealed = engine._pools.seal()
         # Again, for what daemon threads and other engines' operators pushed in the meantime.
         if engine in drained and _drain_or_abandon(engine):
-            engine._pools.dismiss(janitor_too=True)
-        if error := engine._ledger.take_unreported():
+            engine._pools.dismiss(sealed, janitor_too=True)
+        try:
+            engine._ledger.raise_unreported()
+        except OperatorError as error:
             print("weftline: work failed, and no wait reported it:", file=sys.stderr)
             for each in (error, *error.others):
-                traceback.print_exception(each)
+                traceback.print_exception(each.with_traceback(None))
 
 
 def _drain_or_abandon(engine: Engine) -> bool:
@@ -83,7 +83,7 @@ def _drain_or_abandon(engine: Engine) -> bool:
     while engine._drain(_EXIT_POLL) is None:
         engine._pools.run_inline_queues()
         before, pending = pending, engine.stats()["pending"]
-        idle = pending == before and all(queue.is_asleep for queue in engine._pools.queues())
+        idle = pending == before and all(queue.is_idle for queue in engine._pools.queues())
         idle_polls = idle_polls + 1 if idle else 0
         if idle_polls == _IDLE_POLLS_BEFORE_ABANDONING:
             print(

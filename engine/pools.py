@@ -1,6 +1,7 @@
 """An engine's pools: which queue a push goes to, and the threads that serve each queue."""
 
 import ctypes
+import functools
 import itertools
 import threading
 from collections.abc import Callable
@@ -21,94 +22,96 @@ _COPY_WORKERS = 1
 class Queue:
     """One ready queue of a pool, with its threads."""
 
-    def __init__(self, scheduler: Any, pool: str, options: Options) -> None:
+    def __init__(
+        self, scheduler: int, pool: str, python: bool, numbers: range, options: Options
+    ) -> None:
         self.pool = pool
+        self.python = python
+        self.numbers = numbers  # Of its threads.
         self.threads: dict[int, threading.Thread] = {}
         self.state = memory.allocate(state.Queue)
         self.address = ctypes.addressof(self.state)
         self.state.best = NOTHING_READY
-        crew = self.state.crew
-        crew.scheduler, crew.tuning = ctypes.addressof(scheduler), TUNINGS.index(options.tuning)
-        crew.cores, crew.thread_limit = options.cores, options.thread_limit
+        self.crew = crew = self.state.crew
+        crew.scheduler, crew.size, crew.is_inline = scheduler, len(numbers), options.mode == "naive"
+        crew.tuning, crew.cores = TUNINGS.index(options.tuning), options.cores
+        crew.thread_limit = options.thread_limit
+
+    def name_of(self, number: int) -> str:
+        return f"weftline-{self.pool}-{number}"
 
     @property
-    def is_inline(self) -> bool:
-        return bool(self.state.crew.is_inline)
+    def is_idle(self) -> bool:
+        return bool(self.crew.is_dismissed or self.crew.sleeping == len(self.threads))
 
-    @property
-    def is_asleep(self) -> bool:
-        return bool(self.state.crew.sleeping == len(self.threads))
+    def serve(self, number: int) -> None:
+        worker = memory.allocate(state.Worker)
+        worker.queue, worker.number = self.address, number
+        (compiled.serve_callables if self.python else compiled.serve_native)(ctypes.byref(worker))
 
 
 class Pools:
-    """Threads start on first need. While they run they keep `owner` alive."""
+    """Threads start on first need. While they run they keep their engine alive."""
 
     def __init__(self, scheduler: Any) -> None:
         self.lock = threading.RLock()
-        self._scheduler = scheduler
-        self._routes: dict[str, tuple[dict[object, int], ...]] = {lane: ({}, {}) for lane in LANES}
-        self._open: dict[tuple[str, bool], Queue] = {}
-        self._numbers: dict[str, itertools.count[int]] = {}
-        self._devices: set[Device] = set()  # Operators borrow theirs.
-        self._janitor: threading.Thread | None = None
         # A pusher may still hold the address of a sealed queue, so none is freed before the engine.
         self.by_address: dict[int, Queue] = {}
+        self.inline: list[Queue] = []
+        self._scheduler = scheduler
+        self._address = ctypes.addressof(scheduler)
+        self._routes: dict[str, tuple[dict[object, int], ...]] = {lane: ({}, {}) for lane in LANES}
+        self._open: dict[tuple[str, bool], Queue] = {}
+        self._janitor: dict[int, threading.Thread] = {}
         scheduler.routes = id(self._routes)
 
-    def route(self, owner: object, options: Options, given: object, lane: str, python: bool) -> int:
-        """The address of the queue for a push, which the core then finds by itself.
-
-        The caller holds the lock.
-        """
-        device = _check(given, lane)
-        self._devices.add(device)
-        pool = "cpu-priority" if lane == "priority" else f"{device.kind}{device.index}-{lane}"
-        queue = self._open.get((pool, python))
-        if queue is None:
-            queue = self._open[pool, python] = Queue(self._scheduler, pool, options)
+    def queue_for(self, options: Options, device: object, lane: str, python: bool) -> Queue:
+        """The caller holds the lock."""
+        chosen = _check(device, lane)
+        pool = "cpu-priority" if lane == "priority" else f"{chosen.kind}{chosen.index}-{lane}"
+        if (pool, python) not in self._open:
+            size = _COPY_WORKERS if lane == "copy" else options.workers
+            first = 1 + size * ((pool, not python) in self._open)
+            queue = Queue(self._address, pool, python, range(first, first + size), options)
             self.by_address[queue.address] = queue
-            try:
-                self._staff(owner, queue, options, lane, python)
-            except BaseException:
-                if not queue.threads:
-                    del self._open[pool, python]
-                raise
-        self._routes[lane][python][given] = queue.address
-        if given is None and lane == LANES[0]:
-            self._scheduler.default_queues[python] = queue.address
-        return queue.address
+            self._open.setdefault((pool, python), queue)
+        return self._open[pool, python]
 
-    def _staff(
-        self, owner: object, queue: Queue, options: Options, lane: str, python: bool
-    ) -> None:
-        crew = queue.state.crew
-        if options.mode == "naive":
-            crew.is_inline = True
-            return
-        numbers = self._numbers.setdefault(queue.pool, itertools.count(1))
-        serve = compiled.serve_callables if python else compiled.serve_native
+    def open_route(self, engine: object, queue: Queue, device: object, lane: str) -> None:
+        """Start the queue's threads, then let the core find it without asking.
+
+        Starting takes no lock, since a finalizer may push from a thread that is starting up.
+        """
+        if not queue.crew.is_inline:
+            self._staff(engine, queue)
+        with self.lock:
+            if queue.crew.is_inline and queue not in self.inline:
+                self.inline.append(queue)
+            if not queue.crew.is_sealed:
+                self._routes[lane][queue.python][device] = queue.address
+                if device is None and lane == LANES[0]:
+                    self._scheduler.default_queues[queue.python] = queue.address
+
+    def _staff(self, engine: object, queue: Queue) -> None:
         try:
-            if self._janitor is None:
-                self._janitor = _start("janitor", compiled.serve_as_janitor, self._scheduler, owner)
-            for _ in range(_COPY_WORKERS if lane == "copy" else options.workers):
-                worker = memory.allocate(state.Worker)
-                worker.queue, worker.number = queue.address, next(numbers)
-                name = f"{queue.pool}-{worker.number}"
-                queue.threads[worker.number] = _start(name, serve, worker, owner)
-                crew.size = len(queue.threads)
+            tidy = functools.partial(compiled.serve_as_janitor, self._address)
+            _fill_post(self._janitor, 0, "weftline-janitor", tidy, engine)
+            for number in queue.numbers:
+                serve = functools.partial(queue.serve, number)
+                _fill_post(queue.threads, number, queue.name_of(number), serve, engine)
         except RuntimeError:
             # Some Pythons start no thread once the main script has ended.
             if queue.threads or threading.main_thread().is_alive():
                 raise
-            crew.is_inline = True
+            queue.crew.is_inline = True
 
     def seal(self) -> list[Queue]:
-        """Send later pushes back to `route`. The caller holds the lock."""
-        sealed, self._open = [*self._open.values()], {}
+        """Send later pushes to new queues, and give all the old. The caller holds the lock."""
+        sealed = self.queues()
+        self._open = {}
         for table in itertools.chain(*self._routes.values()):
             table.clear()
         self._scheduler.default_queues[:] = 0, 0
-        self._numbers.clear()
         for queue in sealed:
             compiled.seal(queue.address)
         return sealed
@@ -117,20 +120,20 @@ class Pools:
         return [*self.by_address.values()]
 
     def run_inline_queues(self) -> None:
-        inline = [queue.address for queue in self.queues() if queue.is_inline]
-        while any(map(compiled.run_one_queued, inline)):
+        while any(compiled.run_one_queued(queue.address) for queue in self.inline.copy()):
             pass
 
-    def dismiss(self, *, janitor_too: bool = False) -> None:
-        """End the threads of sealed queues, which must have drained."""
-        sealed = [queue for queue in self.queues() if queue.state.crew.is_sealed]
-        leaving = [thread for queue in sealed for thread in queue.threads.values()]
-        for queue in sealed:
+    def dismiss(self, drained: list[Queue], *, janitor_too: bool = False) -> None:
+        """End the threads of queues that were sealed and have drained since."""
+        with self.lock:
+            self.inline = [queue for queue in self.inline if queue not in drained]
+        for queue in drained:
             compiled.dismiss(queue.address)
-        if janitor_too and self._janitor is not None:
-            compiled.dismiss_janitor(ctypes.byref(self._scheduler))
-            leaving.append(self._janitor)
-        for thread in leaving:
+        posts = [queue.threads for queue in drained]
+        if janitor_too:
+            compiled.dismiss_janitor(self._address)
+            posts.append(self._janitor)
+        for thread in [thread for each in posts for thread in each.copy().values()]:
             if thread is not threading.current_thread():  # A finalizer can close an engine.
                 thread.join()
 
@@ -147,11 +150,21 @@ def _check(device: object, lane: object) -> Device:
     return device
 
 
-def _start(name: str, serve: Callable[[Any], None], record: Any, owner: object) -> threading.Thread:
-    def run(keep_alive: object) -> None:
-        threads.mark_as_worker()
-        serve(ctypes.byref(record))
+def _fill_post(
+    posts: dict[int, threading.Thread],
+    post: int,
+    name: str,
+    serve: Callable[[], None],
+    engine: object,
+) -> None:
+    """Start a thread for a vacant post. If a race or a Ctrl-C leads to two, one leaves at once."""
 
-    thread = threading.Thread(target=run, args=(owner,), name=f"weftline-{name}", daemon=True)
-    thread.start()
-    return thread
+    def run(keep_alive: object) -> None:
+        if posts.setdefault(post, thread) is thread:
+            threads.mark_as_worker()
+            serve()
+
+    if post not in posts:
+        thread = threading.Thread(target=run, args=(engine,), name=name, daemon=True)
+        thread.start()
+        posts.setdefault(post, thread)

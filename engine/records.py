@@ -1,22 +1,26 @@
 """What Python knows about one failure, and the message that it makes of that."""
 
-import copy
+import contextlib
+import ctypes
 import functools
 import os
 import time
 import traceback
+import weakref
+from collections.abc import Callable
 from types import CodeType
 from typing import Any, NamedTuple
 
-from weftline.engine.core.state import Failure
+from weftline.engine.core.sync import SECOND
 from weftline.engine.device import Device, cpu
 from weftline.engine.errors import EngineError, OperatorError, summary
 from weftline.engine.pools import Queue
-from weftline.jit import BoundKernel, memory
+from weftline.jit import BoundKernel
 from weftline.jit.kernels import bound_parts
 from weftline.jit.variant import Variant
 
 _OUR_FOLDER = os.path.dirname(__file__) + os.sep
+_PLAIN = (str, bytes, int, float, bool, type(None))
 
 
 class Place(NamedTuple):
@@ -36,47 +40,70 @@ class Place(NamedTuple):
         return f"{self.position} in {self.function}"
 
 
-class Record:
-    """The core's failure keeps this alive for as long as any variable carries its poison."""
+class Parts(NamedTuple):
+    """The Python objects that the core hands over with a failure."""
 
-    def __init__(self, address: int, queue: Queue) -> None:
-        failure = memory.view(Failure, address)
-        origin = failure.origin
-        callee = memory.object_at(origin.callee)
-        callee = bound_parts(callee)[0] if type(callee) is BoundKernel else callee
-        self.address = address
+    callee: object
+    name: str | None
+    device: Device | None
+    code: CodeType | None
+    error: BaseException | None
+    inherited: "Record | None"
+
+
+class _Anchor:
+    """Lets an exception be found while it lives. Most cannot be weakly referenced themselves."""
+
+    def __init__(self, cause: BaseException) -> None:
+        self.cause = cause
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return tuple, ()
+
+
+class Record:
+    """The core's failure keeps this alive for as long as any variable carries its poison.
+
+    The collector cannot see that link, so a record must lead to nothing of the user's. In
+    particular it does not hold the cause, whose traceback may lead back to the variable.
+    """
+
+    def __init__(self, failure: Any, parts: Parts, cause: BaseException, queue: Queue) -> None:
+        self.address = ctypes.addressof(failure)
         self.sequence: int = failure.sequence
         self.epoch: int = failure.epoch
-        self.thread: int = origin.thread
-        self.name: str = memory.object_at(origin.name) or _name_of(callee)
-        self.device: Device = memory.object_at(origin.device) or cpu(0)
-        self.skipped = 0
-        self.cause = _cause(failure, callee)
-        self._time: float = failure.time / 1e9
-        self._stack = _stack_of(self.cause)
-        self._pushed_at = _place_in(memory.object_at(origin.code), origin.offset)
-        worker = queue.threads.get(failure.worker)
-        self._runner = f"worker {worker.name}" if worker else "the pushing thread"
+        self.thread: int = failure.origin.thread
+        self.name = _name_of(parts.callee) if parts.name is None else str(parts.name)
+        self.device = parts.device or cpu(0)
+        self._failure = failure
+        self._summary = summary(cause)
+        self._twin = _twin_of(cause)
+        self._anchor: weakref.ref[_Anchor] | None = None
+        self._stack: list[Place] = parts.inherited._stack if parts.inherited else _stack_of(cause)
+        self._pushed_at = _place_in(parts.code, failure.origin.offset)
+        self._runner = "the pushing thread"
+        if failure.worker:
+            self._runner = f"worker {queue.name_of(failure.worker)}"
 
-    def close(self) -> None:
-        """On being reported. From here on, the errors that were raised own the cause."""
-        failure = memory.view(Failure, self.address)
-        self.skipped = failure.skipped
-        if failure.voided:  # It will be raised again, but its frames may hold its own variable.
-            traceback.clear_frames(self.cause.__traceback__)
-        else:
-            self.cause = _detached(self.cause)
+    def remember(self, cause: BaseException) -> None:
+        """If the failure will be raised again, let it be this object while anyone holds it."""
+        if self._failure.voided:
+            self._anchor = weakref.ref(vars(cause).setdefault("_weftline_anchor", _Anchor(cause)))
+
+    @property
+    def cause(self) -> BaseException:
+        """For a variable that the failure left without a value."""
+        anchor = self._anchor and self._anchor()
+        return anchor.cause if anchor else self._twin()
 
     def error(self, cause: BaseException) -> OperatorError:
+        """The caller keeps the core's failure alive."""
         place = self._stack[0] if self._stack else self._pushed_at
-        clock = time.strftime("%H:%M:%S", time.localtime(self._time))
-        skipped = (
-            "1 dependent operator was"
-            if self.skipped == 1
-            else f"{self.skipped} dependent operators were"
-        )
+        clock = time.strftime("%H:%M:%S", time.localtime(self._failure.time / SECOND))
+        count = self._failure.skipped
+        skipped = "1 dependent operator was" if count == 1 else f"{count} dependent operators were"
         lines = [
-            f"[{clock}] {f'{place.position}: ' if place else ''}{summary(cause)}",
+            f"[{clock}] {f'{place.position}: ' if place else ''}{self._summary}",
             f"Operator {self.name!r} failed on {self.device}; {skipped} skipped.",
             "Stack trace:",
             *(f"  [bt] ({at}) {frame}" for at, frame in enumerate([*self._stack, self._runner])),
@@ -88,30 +115,31 @@ class Record:
         return error
 
 
-def record_of(failure_address: int) -> Record | None:
-    record: Record | None = memory.object_at(memory.view(Failure, failure_address).record)
-    return record
+def cause_of(failure: Any, parts: Parts) -> BaseException:
+    if parts.error is not None:
+        return parts.error
+    if parts.inherited is not None:
+        return parts.inherited.cause
+    if variant := _variant_of(parts.callee):
+        return variant.exception(failure.fault)
+    if failure.status:
+        return EngineError(f"the native function returned status {failure.status}")
+    return EngineError("`done` was dropped without being called")
 
 
-def _cause(failure: Any, callee: object) -> BaseException:
-    if failure.error:
-        error: BaseException = memory.object_at(failure.error)
-        return error
-    if failure.inherited and (earlier := record_of(failure.inherited)):
-        return earlier.cause
-    if isinstance(callee, Variant):
-        return callee.exception(failure.fault)
-    return EngineError(f"the native function returned status {failure.status}")
+def _variant_of(callee: object) -> Variant | None:
+    callee = bound_parts(callee)[0] if type(callee) is BoundKernel else callee
+    return callee if type(callee) is Variant else None
 
 
-def _name_of(callee: object) -> str:
-    while isinstance(callee, functools.partial):
-        callee = callee.func
-    try:
-        name = callee.name if isinstance(callee, Variant) else callee.__name__  # type: ignore[attr-defined]
-    except Exception:
-        name = None
-    return name if isinstance(name, str) else type(callee).__name__
+def _name_of(callee: Any) -> str:
+    if variant := _variant_of(callee):
+        return variant.name
+    with contextlib.suppress(Exception):
+        while isinstance(callee, functools.partial):
+            callee = callee.func
+        return str(callee.__name__)
+    return type(callee).__name__
 
 
 def _stack_of(cause: BaseException) -> list[Place]:
@@ -128,10 +156,16 @@ def _place_in(code: CodeType | None, offset: int) -> Place | None:
     return Place(code.co_filename, line or code.co_firstlineno, code.co_name)
 
 
-def _detached(cause: BaseException) -> BaseException:
-    """A twin without the traceback, whose frames hold the operator's arguments."""
-    try:
-        twin = copy.copy(cause)
-    except Exception:
-        twin = cause
-    return EngineError(summary(cause)) if twin is cause else twin
+def _twin_of(cause: BaseException) -> Callable[[], BaseException]:
+    """Makes exceptions of the same type, with the same arguments if those are plain values."""
+    kind, plain = type(cause), all(type(argument) in _PLAIN for argument in cause.args)
+    arguments = cause.args if plain else (summary(cause).partition(": ")[2],)
+
+    def make() -> BaseException:
+        with contextlib.suppress(Exception):
+            twin = kind.__new__(kind, *arguments)  # Its `__init__` may want something else.
+            twin.args = arguments
+            return twin
+        return EngineError(kind.__name__, *arguments)
+
+    return make

@@ -4,11 +4,11 @@ from typing import Any, NoReturn, Self
 
 from weftline.engine import compiled
 from weftline.engine.core.state import Variable
-from weftline.engine.core.variables import deallocate
+from weftline.engine.core.variables import deallocate_var
 from weftline.jit import memory
 
 
-class Var(memory.carrier(Variable, deallocator=compiled.library.address(deallocate))):  # type: ignore[misc]
+class Var(compiled.carrier(Variable, deallocate_var)):  # type: ignore[misc]
     """A dependency token. It holds no data: it stands for whatever its operators agree on.
 
     An `empty` variable has no value until it is first written, so if that write fails, reading it

@@ -8,12 +8,15 @@ layout of an object. All but the C library's and the `PyThread_*` ones need the 
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TypeAlias, cast
 
 from weftline.jit.markers import function
 from weftline.jit.vocabulary import Pointer, Struct, extern, f64, i32, i64, stack_array, u8
 
 OBJECT_HEADER = object.__basicsize__
+Free: TypeAlias = Callable[[object], None]
+_FREE_SLOT = 74  # Py_tp_free
 
 
 class PyObject(Struct):
@@ -55,6 +58,14 @@ def carrier_of(payload: object) -> PyObject:
 
 
 @function
+def free_carrier(instance: PyObject) -> None:
+    """The last step of a `carrier`'s deallocator."""
+    type_ = type_of(instance)
+    cast(Free, PyType_GetSlot(type_, _FREE_SLOT))(instance)
+    Py_DecRef(type_)
+
+
+@function
 def type_of(instance: PyObject) -> PyObject:
     """Borrowed."""
     type_ = PyObject_Type(instance)
@@ -72,6 +83,13 @@ def is_instance(instance: PyObject, wanted: PyObject) -> bool:
 def retain(instance: PyObject) -> PyObject:
     Py_IncRef(instance)
     return instance
+
+
+@function
+def succeeded(result: Maybe) -> bool:
+    """Drop a call's result, and give whether there was one."""
+    Py_DecRef(result)
+    return result is not None
 
 
 @function
@@ -98,6 +116,10 @@ def Py_DecRef(instance: Maybe) -> None: ...
 def PyObject_Type(instance: PyObject) -> PyObject: ...
 @extern
 def PyType_IsSubtype(type_: PyObject, base: PyObject) -> i32: ...
+@extern
+def PyType_GenericAlloc(type_: PyObject, items: i64) -> Maybe: ...
+@extern
+def PyMethod_New(callee: PyObject, first_argument: PyObject) -> Maybe: ...
 @extern
 def PyType_GetSlot(type_: PyObject, slot: i32) -> object: ...
 @extern
@@ -126,6 +148,10 @@ def PyFloat_AsDouble(number: PyObject) -> f64: ...
 @extern
 def PyBytes_FromStringAndSize(data: object, size: i64) -> Maybe: ...
 @extern
+def PyTuple_New(size: i64) -> Maybe: ...
+@extern
+def PyTuple_SetItem(items: PyObject, index: i64, stolen: PyObject) -> i32: ...
+@extern
 def PyTuple_Size(items: PyObject) -> i64: ...
 @extern
 def PyTuple_GetItem(items: PyObject, index: i64) -> PyObject: ...
@@ -136,7 +162,9 @@ def PySequence_GetItem(items: PyObject, index: i64) -> Maybe: ...
 @extern
 def PySequence_Tuple(items: PyObject) -> Maybe: ...
 @extern
-def PyList_Append(items: PyObject, item: PyObject) -> i32: ...
+def PyDict_SetItem(mapping: PyObject, key: PyObject, value: PyObject) -> i32: ...
+@extern
+def PyDict_DelItem(mapping: PyObject, key: PyObject) -> i32: ...
 @extern
 def PyDict_GetItem(mapping: PyObject, key: PyObject) -> Maybe:
     """Borrowed. None, with no exception, if the key is missing."""
@@ -197,6 +225,8 @@ def PyThread_tss_set(key: object, value: object) -> i32: ...
 def malloc(size: i64) -> object: ...
 @extern
 def calloc(count: i64, size: i64) -> object: ...
+@extern
+def aligned_alloc(alignment: i64, size: i64) -> object: ...
 @extern
 def free(memory: object) -> None: ...
 @extern

@@ -84,9 +84,7 @@ def disown(scheduler: Scheduler, variable: Variable) -> bool:
     """Python frees a variable from an engine that has closed, and raises for any other."""
     if variable.engine.load("acquire") == 0:
         return True
-    result = py.call(scheduler.runtime.adopt, scheduler.engine, py.carrier_of(variable))
-    py.Py_DecRef(result)
-    return result is not None
+    return py.succeeded(py.call(scheduler.runtime.adopt, scheduler.engine, py.carrier_of(variable)))
 
 
 @function

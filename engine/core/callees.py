@@ -71,14 +71,14 @@ def describe_bound(draft: Draft, callee: PyObject, infers: bool) -> bool:
     draft.operator.payload = bound.frame
     if not infers:
         return True
-    if bound.attachment is None:
-        py.Py_DecRef(py.call(draft.scheduler.runtime.attach_variables, callee))
-    lists = bound.attachment
-    return (
-        lists is not None
-        and drafts.add_vars(draft, py.PyTuple_GetItem(lists, 0), READS)
-        and drafts.add_vars(draft, py.PyTuple_GetItem(lists, 1), WRITING)
+    runtime = draft.scheduler.runtime
+    if bound.attachment is None and not py.succeeded(py.call(runtime.attach_variables, callee)):
+        return False
+    reads, writes = (
+        py.PyTuple_GetItem(cast(PyObject, bound.attachment), 0),
+        py.PyTuple_GetItem(cast(PyObject, bound.attachment), 1),
     )
+    return drafts.add_vars(draft, reads, READS) and drafts.add_vars(draft, writes, WRITING)
 
 
 @function

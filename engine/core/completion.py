@@ -15,8 +15,19 @@ from weftline.engine.core import (
     variables,
 )
 from weftline.engine.core.queues import NOTHING_READY
-from weftline.engine.core.state import WAITER, Chain, Failure, Operator, Scheduler, Signal, Worker
+from weftline.engine.core.state import (
+    DROPPED,
+    WAITER,
+    Chain,
+    Failure,
+    Operator,
+    Scheduler,
+    Signal,
+    Worker,
+)
+from weftline.jit import cpython as py
 from weftline.jit import function
+from weftline.jit.cpython import PyObject
 from weftline.jit.lowlevel import stack
 
 _LONGEST_STREAK = 64
@@ -35,6 +46,30 @@ def finish(operator: Operator, failure: Failure | None, worker: Worker | None) -
         successor = choose_successor(worker, ready)
     parking.publish_all(ready)
     epochs.leave(epoch, 1)
+    return successor
+
+
+@function
+def add_error(operator: Operator, error: PyObject) -> None:
+    """An asynchronous operator can both raise and pass an error to `done`. Neither is lost."""
+    earlier = operator.error.exchange(error, "acq_rel")
+    if earlier is error:
+        py.Py_DecRef(earlier)
+    elif earlier is not None:
+        py.PyException_SetContext(error, earlier)
+
+
+@function
+def conclude(operator: Operator, worker: Worker | None) -> Operator | None:
+    """`finish`, for a Python operator."""
+    error, failure = operator.error.load("acquire"), None
+    if error is not None or operator.outcome == DROPPED:
+        failure = failures.create(operator)
+        failure.error = error
+    ended = cast(Signal | None, operator.payload)
+    successor = finish(operator, failure, worker)
+    if ended is not None:
+        signals.fire(ended)
     return successor
 
 

@@ -5,25 +5,43 @@ from __future__ import annotations
 from typing import cast
 
 from weftline.engine.core import epochs, operators, reclaim, sync
-from weftline.engine.core.state import COMPLETED, FAILED, SKIPPED, Scheduler
+from weftline.engine.core.state import (
+    CACHE_LINE,
+    COMPLETED,
+    FAILED,
+    SKIPPED,
+    EngineState,
+    Scheduler,
+)
 from weftline.jit import cpython as py
 from weftline.jit import function
 from weftline.jit.cpython import PyObject
-from weftline.jit.lowlevel import Pointer, i64
+from weftline.jit.lowlevel import Pointer, i64, sizeof
 
 
 @function
-def open_scheduler(scheduler: Scheduler) -> None:
-    scheduler.admission.epoch = epochs.create(0)
-    scheduler.retirement.janitor_parker = sync.new_parker()
+def create_scheduler() -> Scheduler | None:
+    scheduler = cast(Scheduler | None, py.aligned_alloc(CACHE_LINE, sizeof(Scheduler)))
+    if scheduler is not None:
+        py.memset(scheduler, 0, sizeof(Scheduler))
+        scheduler.admission.epoch = epochs.create(0)
+        scheduler.retirement.janitor_parker = sync.new_parker()
+    return scheduler
 
 
 @function
-def free_scheduler(scheduler: Scheduler) -> None:
-    """When no thread can reach it any more."""
-    reclaim.trim(scheduler, 0)
-    py.free(scheduler.admission.epoch)
-    sync.free_parker(scheduler.retirement.janitor_parker)
+def deallocate_engine(engine: PyObject) -> None:
+    """Its threads keep an engine alive, so there are none. It may never have been closed."""
+    scheduler = cast(EngineState, py.payload_of(engine)).scheduler
+    # An asynchronous operator of a naive engine can outlive a push that was interrupted.
+    if scheduler is not None and scheduler.admission.arena.live == 0:
+        reclaim.trim(scheduler, 0)
+        py.free(scheduler.admission.epoch)
+        sync.free_parker(scheduler.retirement.janitor_parker)
+        py.free(scheduler)
+    elif scheduler is not None:
+        scheduler.is_derelict = True
+    py.free_carrier(engine)
 
 
 @function
@@ -34,23 +52,9 @@ def is_in_operator(scheduler: Scheduler) -> bool:
 @function
 def count_operators(scheduler: Scheduler, counts: Pointer[i64]) -> None:
     """Pushed, completed, failed and skipped, as of one moment."""
-    reclaim.collect_all(scheduler)
+    reclaim.collect_all(scheduler, sync.FOREVER)
     admission = scheduler.admission
     sync.acquire(admission.lock)
     counts[0], counts[1] = admission.sequence, admission.ended[COMPLETED]
     counts[2], counts[3] = admission.ended[FAILED], admission.ended[SKIPPED]
     sync.release(admission.lock)
-
-
-@function
-def take_failures(scheduler: Scheduler, addresses: PyObject) -> None:
-    """Move the new failures to a Python list, in one step that no signal handler can split."""
-    failure = scheduler.retirement.failures.exchange(None, "acquire")
-    while failure is not None:
-        address = py.PyLong_FromLongLong(cast(i64, failure))
-        if address is not None and py.PyList_Append(addresses, address) == 0:
-            failure = failure.next
-        else:  # Out of memory. An error must not be lost to that.
-            py.PyErr_Clear()
-            sync.nap(sync.MILLISECOND)
-        py.Py_DecRef(address)

@@ -60,7 +60,7 @@ def missing_input(operator: Operator) -> Failure | None:
 def create(operator: Operator) -> Failure:
     """The caller fills in the cause, and hands the failure to `settle`."""
     failure = cast(Failure, sync.allocate(sizeof(Failure)))
-    failure.references.store(1, "relaxed")  # The scheduler's, until it is reported.
+    failure.references.store(1, "relaxed")  # The scheduler's, and then Python's.
     failure.reported_at.store(sync.FOREVER, "relaxed")
     failure.sequence, failure.epoch = operator.sequence, operator.epoch.number
     failure.queue, failure.worker = operator.queue, operator.worker
@@ -114,7 +114,10 @@ def mark_writes(operator: Operator, marks: Poison | None) -> bool:
             variable.version.store(variable.version.load("relaxed") + 1, "relaxed")
             variable.is_empty &= request.mode & READS != 0 and old is not None
         if old is not marks and not variable.is_immune:
-            variable.poison.store(poison.retain(marks), "release")
+            # A variable without a value blames even lifted failures, so it must get no strays.
+            exact = variable.is_empty
+            new = poison.only_applying(marks, operator.sequence) if exact else poison.retain(marks)
+            variable.poison.store(new, "release")
             poison.drop(old)
         voided |= variable.is_empty and not variable.is_immune
     return voided

@@ -10,7 +10,7 @@ from __future__ import annotations
 from typing import cast
 
 from weftline.engine.core import sync
-from weftline.engine.core.state import Failure, Poison, Scheduler
+from weftline.engine.core.state import Failure, Poison
 from weftline.jit import cpython as py
 from weftline.jit import function
 from weftline.jit.lowlevel import i64, sizeof, stack
@@ -19,16 +19,6 @@ from weftline.jit.lowlevel import i64, sizeof, stack
 @function
 def applies(failure: Failure, sequence: i64) -> bool:
     return sequence < failure.reported_at.load("relaxed")
-
-
-@function
-def report(scheduler: Scheduler, failure: Failure) -> None:
-    """Lift a failure's poison for later pushes, and drop the scheduler's reference to it."""
-    # Under the lock, every push either has a lower number or comes after the stamp.
-    sync.acquire(scheduler.admission.lock)
-    failure.reported_at.store(scheduler.admission.sequence, "relaxed")
-    sync.release(scheduler.admission.lock)
-    drop_failure(failure)
 
 
 @function
@@ -86,6 +76,17 @@ def union(a: Poison | None, b: Poison | None, sequence: i64) -> Poison | None:
         b = b.rest if b.failure is latest else b
         last.rest = added = prepend(latest, None)
         last = added
+
+
+@function
+def only_applying(poison: Poison | None, sequence: i64) -> Poison | None:
+    """A copy without the lifted failures that a shared tail may still hold."""
+    start = last = stack(Poison)
+    poison = from_first_applying(poison, sequence)
+    while poison is not None:
+        last.rest = added = prepend(poison.failure, None)
+        last, poison = added, from_first_applying(poison.rest, sequence)
+    return start.rest
 
 
 @function

@@ -164,11 +164,9 @@ def note_origin(runtime: Runtime, origin: Origin, skips_wrapper: bool) -> bool:
         py.Py_DecRef(frame)  # It is running, so it stays.
     if frame is not None:
         origin.code, origin.offset = py.PyFrame_GetCode(frame), py.PyFrame_GetLasti(frame)
-    if py.PyThread_tss_get(runtime.thread_key) is None:
-        result = py.call(runtime.number_thread, None)
-        if result is None:
-            return False
-        py.Py_DecRef(result)
+    is_new = py.PyThread_tss_get(runtime.thread_key) is None
+    if is_new and not py.succeeded(py.call(runtime.number_thread, None)):
+        return False
     origin.thread = cast(i32, py.PyThread_tss_get(runtime.thread_key))
     return True
 
@@ -178,7 +176,8 @@ def route_and_admit(draft: Draft, given: Parameters, receipt: Receipt) -> bool:
     scheduler, runtime = draft.scheduler, draft.scheduler.runtime
     is_python = draft.operator.kind != KERNEL and draft.operator.kind != NATIVE
     device, lane = given.device or runtime.known.none, given.lane or runtime.default_lane
-    draft.operator.origin.device = device
+    if device is not runtime.known.none:
+        draft.operator.origin.device = py.retain(device)
     queue = known_queue(scheduler, device, lane, is_python)
     while True:
         if queue is not None:
@@ -214,8 +213,8 @@ def known_queue(
 def run_here(scheduler: Scheduler, receipt: Receipt) -> Maybe:
     """Naive mode. Python runs what the operator held up, and raises what failed."""
     runtime = scheduler.runtime
-    if receipt.ready is not None:
-        worker.run_inline(receipt.ready)
+    if receipt.ready is not None and not worker.run_inline(receipt.ready):
+        return None
     sequence = py.PyLong_FromLongLong(receipt.sequence)
     if sequence is None:
         return None

@@ -6,13 +6,13 @@ emptied by pushers now and then, by every wait, and by a janitor thread if neith
 
 from __future__ import annotations
 
-from weftline.engine.core import arena, poison, sync
+from weftline.engine.core import arena, sync
 from weftline.engine.core.operators import requests_of
-from weftline.engine.core.state import Failure, Operator, Origin, Runtime, Scheduler
+from weftline.engine.core.state import Operator, Origin, Runtime, Scheduler
 from weftline.engine.core.sync import MILLISECOND
 from weftline.jit import cpython as py
 from weftline.jit import function
-from weftline.jit.cpython import Maybe, PyObject
+from weftline.jit.cpython import Maybe
 from weftline.jit.lowlevel import i64
 
 _WATCHING, _PARKED, _DISMISSED = range(3)
@@ -42,6 +42,7 @@ def collect(scheduler: Scheduler) -> None:
     admission, retired = scheduler.admission, scheduler.retirement.operators
     if retired.load("acquire") is not None:
         admission.reclaimers.fetch_add(1, "relaxed")
+        outer = sync.swap_thread_local(scheduler.runtime.collecting_key, scheduler)
         batch = operator = retired.exchange(None, "acq_rel")
         while operator is not None:
             attempts = 0
@@ -49,6 +50,7 @@ def collect(scheduler: Scheduler) -> None:
                 attempts = sync.back_off(attempts)
             drop_references(operator)
             operator = operator.next
+        sync.swap_thread_local(scheduler.runtime.collecting_key, outer)
 
         sync.acquire(admission.lock)
         while batch is not None:
@@ -61,15 +63,17 @@ def collect(scheduler: Scheduler) -> None:
 
 
 @function
-def collect_all(scheduler: Scheduler) -> None:
+def collect_all(scheduler: Scheduler, deadline: i64) -> None:
     """Also waits for what other threads are in the middle of collecting."""
     collect(scheduler)
     reclaimers = scheduler.admission.reclaimers
-    if reclaimers.load("acquire") != 0:
-        thread, give_up, attempts = py.PyEval_SaveThread(), sync.now() + _PATIENCE, 0
-        while reclaimers.load("acquire") != 0 and sync.now() < give_up:
-            attempts = sync.back_off(attempts)
-        py.PyEval_RestoreThread(thread)
+    if reclaimers.load("acquire") == 0 or py.PyThread_tss_get(scheduler.runtime.collecting_key):
+        return  # A finalizer that waits must not wait for the collection that is running it.
+    thread, attempts = py.PyEval_SaveThread(), 0
+    give_up = min(sync.now() + _PATIENCE, deadline)
+    while reclaimers.load("acquire") != 0 and sync.now() < give_up:
+        attempts = sync.back_off(attempts)
+    py.PyEval_RestoreThread(thread)
 
 
 @function
@@ -82,39 +86,25 @@ def drop_references(operator: Operator) -> None:
 
 @function
 def drop_arguments(operator: Operator) -> None:
-    held = (operator.converted, operator.arguments, operator.context)
+    converted, arguments, context = operator.converted, operator.arguments, operator.context
     operator.converted = operator.arguments = operator.context = None
-    drop_three(held)
+    drop(converted)
+    drop(arguments)
+    drop(context)
 
 
 @function
 def drop_origin(origin: Origin) -> None:
-    held = (origin.callee, origin.name, origin.code)
-    origin.callee = origin.name = origin.code = None
-    drop_three(held)
+    drop(origin.callee)
+    drop(origin.name)
+    drop(origin.device)
+    drop(origin.code)
 
 
 @function
-def drop_three(references: tuple[Maybe, Maybe, Maybe]) -> None:
-    first, second, third = references
-    # Most are None, and testing that here is cheaper than the call.
-    if first is not None:
-        py.Py_DecRef(first)
-    if second is not None:
-        py.Py_DecRef(second)
-    if third is not None:
-        py.Py_DecRef(third)
-
-
-@function
-def describe(failure: Failure, record: PyObject) -> None:
-    """Replace what a failure took from its operator with Python's record of it."""
-    error, inherited = failure.error, failure.inherited
-    failure.record, failure.error, failure.inherited = py.retain(record), None, None
-    py.Py_DecRef(error)
-    drop_origin(failure.origin)
-    if inherited is not None:
-        poison.drop_failure(inherited)
+def drop(reference: Maybe) -> None:
+    if reference is not None:  # Most are None, and the test is cheaper than the call.
+        py.Py_DecRef(reference)
 
 
 @function

@@ -28,8 +28,8 @@ IMPLIED = 8  # Guessed from a callable's arguments, so any other mention of the 
 # Operator.kind
 KERNEL, NATIVE, CALLABLE, ASYNCHRONOUS, WAITER = range(5)
 
-# Operator.outcome
-UNDECIDED, COMPLETED, FAILED, SKIPPED = range(4)
+# Operator.outcome. DROPPED, for a `done` that was collected uncalled, soon becomes FAILED.
+UNDECIDED, COMPLETED, FAILED, SKIPPED, DROPPED = range(5)
 
 # Operator.tuning and Crew.tuning. An operator's AUTO leaves the choice to its crew's.
 AUTO, SERIAL, PARALLEL = range(3)
@@ -69,7 +69,7 @@ class Origin(Struct):
 
     callee: Maybe
     name: Maybe
-    device: PyObject  # Borrowed: the engine's pools keep it. `None` for the default.
+    device: Maybe
     code: Maybe  # With the offset, the line that pushed. Working that out is left until needed.
     offset: i32
     thread: i32  # The pusher's number; see `Runtime.thread_key`.
@@ -91,7 +91,7 @@ class Operator(Struct):
     queue: Queue
     epoch: Epoch
     entry: object  # A kernel's or Native's function.
-    payload: object  # Its frame or payload, or a waiter's Signal.
+    payload: object  # Its frame or payload, or a Signal for its end.
     waiting: Atomic[i32]  # Requests not yet granted. Once it runs: parties that have yet to end it.
     priority: i32
     request_count: i32
@@ -129,11 +129,24 @@ class Failure(Struct):
     time: i64
     queue: Queue
     worker: i64
-    # The cause is whichever of these is set.
+    # The cause is whichever of these is set. With none, `done` was dropped.
     error: Maybe
     inherited: Failure | None  # It read a variable that this failure left without a value.
     fault: Inline[Fault]
     status: i64
+
+
+class Handle(Struct):
+    """Inside the object by which Python keeps a failure alive."""
+
+    failure: Failure | None
+
+
+class Ticket(Struct):
+    """Inside a `done`."""
+
+    operator: Atomic[Operator | None]  # Until it is used.
+    is_void: Atomic[u8]  # The operator's function raised.
 
 
 class Poison(Struct):
@@ -266,7 +279,7 @@ class Admission(Struct, align=CACHE_LINE):
 
 
 class Retirement(Struct, align=CACHE_LINE):
-    """The workers' side of a scheduler: lock-free stacks that are only ever emptied whole."""
+    """The workers' side of a scheduler: lock-free stacks, emptied whole or by one thread at a time."""
 
     operators: Atomic[Operator | None]
     failures: Atomic[Failure | None]
@@ -283,6 +296,7 @@ class Scheduler(Struct, align=CACHE_LINE):
     routes: PyObject  # {lane: ({device: address of its native queue}, {device: of its other})}
     default_queues: Annotated[Pointer[Queue | None], Length(2)]
     is_closed: bool
+    is_derelict: bool  # Its engine is gone, or is the parent process's.
     admission: Inline[Admission]
     retirement: Inline[Retirement]
 
@@ -317,12 +331,15 @@ class Runtime(Struct):
     dead_failures: Atomic[Failure | None]  # Waiting for a thread that holds the GIL.
     thread_key: object  # Thread-local: the thread's number, 0 before its first push.
     operator_key: object  # Thread-local: the operator that the thread is running.
+    collecting_key: object  # Thread-local: set while the thread reclaims operators.
     known: Known
 
     var_type: PyObject
     kernel_type: PyObject
     bound_type: PyObject
     native_type: PyObject
+    done_type: PyObject
+    handle_type: PyObject
     tuple_type: PyObject
     list_type: PyObject
     str_type: PyObject
@@ -342,6 +359,5 @@ class Runtime(Struct):
     vars_in: Callback
     unwrap: Callback
     attach_variables: Callback
-    start_async: Callback
     after_inline: Callback
     conclude_wait: Callback

@@ -95,6 +95,13 @@ def allocate(size: i64) -> object:
         nap(MILLISECOND)
 
 
+@function
+def swap_thread_local(key: object, value: object) -> object:
+    earlier = py.PyThread_tss_get(key)
+    py.PyThread_tss_set(key, value)
+    return earlier
+
+
 # A parker is a binary semaphore. CPython's plain lock is a portable one that needs no GIL. An
 # `unpark` may come before its `park`, but each is matched by exactly one.
 

@@ -6,8 +6,7 @@ before the next push queues any, the earliest unfinished operator is always read
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import TypeAlias, cast
+from typing import cast
 
 from weftline.engine.core import operators, poison, sync
 from weftline.engine.core.state import EXCLUDES, WRITES, Chain, Request, Variable
@@ -15,9 +14,6 @@ from weftline.jit import cpython as py
 from weftline.jit import function
 from weftline.jit.cpython import PyObject
 from weftline.jit.lowlevel import i64
-
-Free: TypeAlias = Callable[[object], None]
-_FREE_SLOT = 74  # Py_tp_free
 
 
 @function
@@ -85,9 +81,6 @@ def note_poison(granted: Request) -> None:
 
 
 @function
-def deallocate(var: PyObject) -> None:
-    """The `tp_dealloc` of `Var`'s base class."""
+def deallocate_var(var: PyObject) -> None:
     poison.drop(cast(Variable, py.payload_of(var)).poison.load("acquire"))
-    type_ = py.type_of(var)
-    cast(Free, py.PyType_GetSlot(type_, _FREE_SLOT))(var)
-    py.Py_DecRef(type_)
+    py.free_carrier(var)

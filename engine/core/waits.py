@@ -51,34 +51,34 @@ def drain(engine: PyObject, passed: Pointer[PyObject], count: i64) -> Maybe:
     if operators.current(scheduler) is not None:
         refusals.refuse(scheduler.runtime, refusals.WAITS_FOR_ITSELF, None)
         return None
-    signal = signals.create()
+    signal, deadline = signals.create(), deadline_after(passed[0])
     epoch = epochs.close(scheduler.admission, signal)
-    outcome = signals.wait(signal, deadline_after(passed[0]))
+    outcome = signals.wait(signal, deadline)
     signals.drop(signal)
     if outcome != signals.ARRIVED:
         return None if outcome == signals.INTERRUPTED else py.retain(scheduler.runtime.known.none)
-    reclaim.collect_all(scheduler)
+    reclaim.collect_all(scheduler, deadline)
     reclaim.trim_after_drain(scheduler)
     return py.PyLong_FromLongLong(epoch)
 
 
 @function
 def await_variables(engine: PyObject, passed: Pointer[PyObject], count: i64) -> Maybe:
-    """`(holders, write, timeout, listener)`. Gives True, or raises what poisons them."""
+    """`(timeout, holders, write, inbox)`. Gives True, or raises what poisons them."""
     scheduler, draft, first = scheduler_of(engine), stack(Draft), stack(Signal)
     runtime = scheduler.runtime
     drafts.begin(draft, scheduler, stack_array(Inline[Mention], MENTIONS_ON_STACK))
-    mode = EXCLUDES if passed[1] is runtime.known.true else READS
-    outcome = signals.INTERRUPTED
-    if drafts.add_each(draft, passed[0], mode) and check(draft) and queue_waiters(draft, first):
-        outcome = await_all(first.next, deadline_after(passed[2]))
+    mode = EXCLUDES if passed[2] is runtime.known.true else READS
+    outcome, deadline = signals.INTERRUPTED, deadline_after(passed[0])
+    if drafts.add_each(draft, passed[1], mode) and check(draft) and queue_waiters(draft, first):
+        outcome = await_all(first.next, deadline)
     drafts.end(draft, False)
 
     result = None
     if outcome == signals.TIMED_OUT:
         result = py.retain(runtime.known.none)
     elif outcome == signals.ARRIVED:
-        reclaim.collect_all(scheduler)
+        reclaim.collect_all(scheduler, deadline)
         result = conclude(scheduler, first.next, passed[3])
     signal = first.next
     while signal is not None:
@@ -148,7 +148,7 @@ def await_all(signal: Signal | None, deadline: i64) -> i64:
 
 
 @function
-def conclude(scheduler: Scheduler, signal: Signal | None, listener: PyObject) -> Maybe:
+def conclude(scheduler: Scheduler, signal: Signal | None, inbox: PyObject) -> Maybe:
     while signal is not None and signal.poison is None:
         signal = signal.next
     if signal is None:
@@ -156,6 +156,6 @@ def conclude(scheduler: Scheduler, signal: Signal | None, listener: PyObject) ->
     address = py.PyLong_FromLongLong(cast(i64, signal))
     if address is None:
         return None
-    result = py.call(scheduler.runtime.conclude_wait, scheduler.engine, address, listener)
+    result = py.call(scheduler.runtime.conclude_wait, scheduler.engine, address, inbox)
     py.Py_DecRef(address)
     return result

@@ -12,13 +12,15 @@ from weftline.engine.core import (
     parking,
     queues,
     reclaim,
+    signals,
     sync,
+    tickets,
     tuning,
 )
 from weftline.engine.core.state import (
-    ASYNCHRONOUS,
     CALLABLE,
     KERNEL,
+    NATIVE,
     Failure,
     Operator,
     Queue,
@@ -76,16 +78,20 @@ def serve_callables(worker: Worker) -> None:
 
 
 @function
-def run_inline(operator: Operator) -> None:
-    """Called with the GIL, by a thread that is no worker of the operator's queue."""
-    if operator.kind == CALLABLE or operator.kind == ASYNCHRONOUS:
-        run_callable(operator, None)
-        return
-    context = stack(Context)
-    context.runner = run_serially
-    thread = py.PyEval_SaveThread()
-    completion.finish(operator, run_native(operator, context), None)
-    py.PyEval_RestoreThread(thread)
+def run_inline(operator: Operator) -> bool:
+    """For a thread that holds the GIL and is no worker. On Ctrl-C, sets it and gives False."""
+    if operator.kind == KERNEL or operator.kind == NATIVE:
+        context = stack(Context)
+        context.runner = run_serially
+        thread = py.PyEval_SaveThread()
+        completion.finish(operator, run_native(operator, context), None)
+        py.PyEval_RestoreThread(thread)
+        return True
+    operator.payload = ended = signals.create()
+    run_callable(operator, None)
+    outcome = signals.wait(ended, sync.FOREVER)
+    signals.drop(ended)
+    return outcome == signals.ARRIVED
 
 
 @function
@@ -94,17 +100,7 @@ def run_one_queued(queue: Queue) -> bool:
     sync.acquire(queue.lock)
     operator = queues.remove_best(queue)
     sync.release(queue.lock)
-    if operator is not None:
-        run_inline(operator)
-    return operator is not None
-
-
-@function
-def make_current(key: object, operator: object) -> object:
-    """Pushes from this thread now count as the operator's. Gives the one to put back."""
-    outer = py.PyThread_tss_get(key)
-    py.PyThread_tss_set(key, operator)
-    return outer
+    return bool(operator is not None and run_inline(operator))
 
 
 @function
@@ -115,9 +111,9 @@ def run_native(operator: Operator, context: Context) -> Failure | None:
         status = cast(Entry, operator.entry)(cast(Pointer[i64], operator.payload), context)
     else:
         key = operator.queue.crew.scheduler.runtime.operator_key
-        outer = make_current(key, operator)
+        outer = sync.swap_thread_local(key, operator)
         status = cast(NativeFunction, operator.entry)(operator.payload)
-        make_current(key, outer)
+        sync.swap_thread_local(key, outer)
     if status == 0:
         return None
     failure = failures.create(operator)
@@ -131,68 +127,26 @@ def run_native(operator: Operator, context: Context) -> Failure | None:
 def run_callable(operator: Operator, worker: Worker | None) -> Operator | None:
     """Gives the successor to run next."""
     if not failures.may_run(operator):
-        return completion.finish(operator, None, worker)
-    key, context = (
-        operator.queue.crew.scheduler.runtime.operator_key,
-        cast(PyObject, operator.context),
-    )
-    outer = make_current(key, operator)
+        return completion.conclude(operator, worker)
+    key = operator.queue.crew.scheduler.runtime.operator_key
+    callee, context = cast(PyObject, operator.origin.callee), cast(PyObject, operator.context)
+    arguments = cast(PyObject, operator.converted or operator.arguments)
+    outer = sync.swap_thread_local(key, operator)
     py.PyContext_Enter(context)
-    result = invoke(operator)
+    if operator.kind == CALLABLE:
+        result = py.PyObject_Call(callee, arguments, None)
+    else:
+        result = tickets.start(operator, callee, arguments)
     if result is None:
-        add_error(operator, take_exception())
+        completion.add_error(operator, take_exception())
     py.PyContext_Exit(context)
     py.Py_DecRef(result)
     if operator.kind == CALLABLE:
         reclaim.drop_arguments(operator)  # While they are in this core's cache.
-    make_current(key, outer)
-    if operator.kind == ASYNCHRONOUS and operator.waiting.fetch_add(-1, "acq_rel") != 1:
-        return None
-    return conclude(operator, worker)
-
-
-@function
-def invoke(operator: Operator) -> Maybe:
-    callee = cast(PyObject, operator.origin.callee)
-    arguments = cast(PyObject, operator.converted or operator.arguments)
-    if operator.kind == CALLABLE:
-        return py.PyObject_Call(callee, arguments, None)
-    ticket = py.PyLong_FromLongLong(cast(i64, operator))
-    if ticket is None:
-        operator.waiting.store(1, "relaxed")
-        return None
-    operator.waiting.store(2, "relaxed")  # This thread, and whoever calls `complete`.
-    result = py.call(operator.queue.crew.scheduler.runtime.start_async, ticket, callee, arguments)
-    py.Py_DecRef(ticket)
-    return result
-
-
-@function
-def complete(operator: Operator, error: PyObject) -> None:
-    """Called exactly once for each asynchronous operator that starts. `error` may be `None`."""
-    if error is not operator.queue.crew.scheduler.runtime.known.none:
-        add_error(operator, py.retain(error))
-    if operator.waiting.fetch_add(-1, "acq_rel") == 1:
-        conclude(operator, None)
-
-
-@function
-def conclude(operator: Operator, worker: Worker | None) -> Operator | None:
-    error, failure = operator.error.load("acquire"), None
-    if error is not None:
-        failure = failures.create(operator)
-        failure.error = error
-    return completion.finish(operator, failure, worker)
-
-
-@function
-def add_error(operator: Operator, error: PyObject) -> None:
-    """An asynchronous operator can both raise and pass an error to `done`. Neither is lost."""
-    earlier = operator.error.exchange(error, "acq_rel")
-    if earlier is error:
-        py.Py_DecRef(earlier)
-    elif earlier is not None:
-        py.PyException_SetContext(error, earlier)
+    sync.swap_thread_local(key, outer)
+    if operator.kind == CALLABLE or tickets.arrive(operator):
+        return completion.conclude(operator, worker)
+    return None
 
 
 @function
