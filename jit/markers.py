@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from types import FunctionType
+from types import FunctionType, MethodType
 from typing import Any, Generic, ParamSpec, TypeVar
 
 import numpy as np
@@ -28,11 +28,19 @@ class Compilable:
         functools.update_wrapper(self, python_function, updated=())  # type: ignore[arg-type]
         self._source = Source(python_function)
 
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        """In a class it is a method, as the function was."""
+        return self if instance is None else MethodType(self, instance)  # type: ignore[arg-type]
+
+    def __reduce__(self) -> str:
+        """Like a function, it is pickled by name and is its own copy."""
+        return self.__qualname__
+
 
 class Function(Compilable, Generic[P, R]):
     """The result of `@jit.function`."""
 
-    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         result: R = self._source.function(*args, **kwargs)
         return result
 

@@ -1,16 +1,43 @@
 """Stage 1: find a function's source and parse it."""
 
 import ast
+import contextlib
 import functools
 import linecache
 import os
 import time
 from collections.abc import Iterator
+from importlib.machinery import SourceFileLoader
+from pathlib import Path
 from types import CodeType, FunctionType
 
 from weftline.jit.errors import CompileError, Location
 
-_IMPORTED_AT = time.time()
+_NO_SOURCE = (
+    "Python kept no source for this function, as happens with `exec`, standard input, and before "
+    "3.13 with `python -c` and the plain prompt; define it in a file, IPython or Jupyter"
+)
+_EDITED = "the file has changed since it was imported; reload it"
+
+
+def _process_start() -> float:
+    """When this process started or, on a system that does not say, now."""
+    with contextlib.suppress(OSError):
+        fields = Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()
+        if started := int(fields[19]) / os.sysconf("SC_CLK_TCK"):
+            return time.time() - (time.clock_gettime(time.CLOCK_BOOTTIME) - started)
+    return time.time()
+
+
+_STARTED_AT = _process_start()
+
+
+def changed_since_start(path: str | Path) -> bool:
+    """Whether the file may differ from what this process imported."""
+    try:
+        return os.stat(path).st_ctime >= _STARTED_AT  # Unlike mtime, a copy does not preserve it.
+    except OSError:
+        return True
 
 
 class Source:
@@ -26,7 +53,9 @@ class Source:
         self._lines = linecache.getlines(self.filename, function.__globals__)
         if not self._lines and hasattr(linecache, "_getlines_from_code"):
             self._lines = linecache._getlines_from_code(self._code)
-        self._decorated_at = time.time()
+        # Only code that Python compiled from the whole file, unaltered, can be compared with it.
+        loader = function.__globals__.get("__loader__")
+        self._is_comparable = type(loader) is SourceFileLoader and loader.path == self.filename
 
     @functools.cached_property
     def definition(self) -> ast.FunctionDef:
@@ -34,15 +63,10 @@ class Source:
         where = Location(self.filename, self.name, self._code.co_firstlineno)
         if self._code.co_name == "<lambda>":
             raise CompileError("a lambda cannot be compiled; write it with `def`", where)
-        if not self._lines:
-            raise CompileError(
-                "Python kept no source for this function, as happens with `exec`, `python -c` "
-                "and the plain prompt before 3.13; define it in a file, IPython or Jupyter",
-                where,
-            )
         node = None if self._was_edited() else self._parse()
         if node is None:
-            raise CompileError("the file has changed since it was imported; reload it", where)
+            has_file = self._lines and os.path.exists(self.filename)
+            raise CompileError(_EDITED if has_file else _NO_SOURCE, where)
         if isinstance(node, ast.AsyncFunctionDef):
             raise CompileError("an `async def` cannot be compiled", self.locate(node))
         return node
@@ -63,7 +87,7 @@ class Source:
         for text in (opening + excerpt, "".join(self._lines)):
             try:
                 module = ast.parse(text)
-            except SyntaxError:
+            except (SyntaxError, ValueError):
                 continue
             for node in ast.walk(module):
                 if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
@@ -73,26 +97,24 @@ class Source:
         return None
 
     def _block_end(self) -> int:
-        """The last line of the statement that holds the function's last instruction."""
-        end = max((line or 0 for _, line, _, _ in self._code.co_positions()), default=0)
+        """The function's last line. Dead code may follow that of its last instruction."""
+        end = max((line or 0 for _, _, line in self._code.co_lines()), default=0)
         first = "".join(self._lines[self._code.co_firstlineno - 1 :][:1])
-        body_indent = first[: len(first) - len(first.lstrip())]
-        while end < len(self._lines):
-            line = self._lines[end]
-            if line.strip() and not line.removeprefix(body_indent)[:1].isspace():
+        indent = first[: len(first) - len(first.lstrip())]
+        for line in self._lines[end:]:
+            is_code = line.lstrip()[:1] not in ("", "#")
+            if is_code and not line.removeprefix(indent)[:1].isspace():
                 break
             end += 1
         return end
 
     def _was_edited(self) -> bool:
         """Whether the text describes something other than the code that Python is running."""
-        try:
-            if not _IMPORTED_AT < os.stat(self.filename).st_mtime <= self._decorated_at:
-                return False
-            module = compile("".join(self._lines), self.filename, "exec", dont_inherit=True)
-        except OSError:
+        if not (self._is_comparable and changed_since_start(self.filename)):
             return False
-        except SyntaxError:
+        try:
+            module = compile("".join(self._lines), self.filename, "exec", dont_inherit=True)
+        except (SyntaxError, ValueError):
             return True
         return self._code not in _nested_code(module)
 
