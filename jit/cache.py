@@ -16,8 +16,11 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from weftline.jit import backend
+from weftline.jit.source import changed_since_start
 
 MAX_BYTES = 64 * 2**20
+_BLOCK = 4096  # Most entries are smaller than the disk block that they take.
+_COMPILER = Path(__file__).parent
 _PRUNE_EVERY = 32  # Stores. Pruning reads the whole folder.
 _OURS = re.compile(r"[0-9a-f]{64}\.(o|\d+-\d+\.part)")
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
@@ -26,11 +29,11 @@ _stores = itertools.count()
 
 def folder() -> Path | None:
     """Where the cache belongs, or None for a user who has no home."""
-    if chosen := os.environ.get("WEFTLINE_CACHE_DIR", "").strip():
-        return Path(os.path.expanduser(chosen))
-    import platformdirs
-
     with contextlib.suppress(KeyError, RuntimeError, OSError):
+        if chosen := os.environ.get("WEFTLINE_CACHE_DIR", "").strip():
+            return Path(chosen).expanduser()
+        import platformdirs
+
         default = platformdirs.user_cache_path("weftline")
         if default.is_absolute():
             return default
@@ -52,16 +55,31 @@ def _is_private(status: os.stat_result) -> bool:
     return status.st_uid == os.geteuid() and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
 
 
+def _sources(root: Path) -> list[Path]:
+    return sorted(path for path in root.rglob("*.py") if path.is_file())
+
+
 def digest_sources(folders: Iterable[Path]) -> str:
     digest = hashlib.sha256()
-    for path in sorted(path for root in folders for path in root.rglob("*.py")):
-        digest.update(hashlib.sha256(path.read_bytes()).digest())
+    for root in folders:
+        for path in _sources(root):
+            with contextlib.suppress(OSError):  # What cannot be read was not imported either.
+                digest.update(_checksum(path, path.read_bytes()))
     return digest.hexdigest()
+
+
+def sources_are_current(folders: Iterable[Path]) -> bool:
+    """Whether these folders and the compiler's hold the source of what this process is running.
+
+    After an upgrade or an edit they do not, and their digest would file old code under a new name.
+    """
+    found = [_sources(root) for root in {*folders, _COMPILER}]
+    return all(paths and not any(map(changed_since_start, paths)) for paths in found)
 
 
 @functools.cache
 def _compiler_version() -> str:
-    return digest_sources([Path(__file__).parent])
+    return digest_sources([_COMPILER])
 
 
 def fetch(description: str, build: Callable[[], bytes]) -> bytes:
@@ -78,8 +96,8 @@ def fetch(description: str, build: Callable[[], bytes]) -> bytes:
     return code
 
 
-def _checksum(path: Path, code: bytes) -> bytes:
-    return hashlib.sha256(path.name.encode() + code).digest()
+def _checksum(path: Path, content: bytes) -> bytes:
+    return hashlib.sha256(os.fsencode(path.name) + content).digest()
 
 
 def _read(path: Path) -> bytes | None:
@@ -122,6 +140,6 @@ def entries(directory: Path) -> list[tuple[Path, os.stat_result]]:
 def _prune(directory: Path) -> None:
     total = 0
     for path, status in entries(directory):
-        total += status.st_size
+        total += -(-status.st_size // _BLOCK) * _BLOCK
         if total > MAX_BYTES:
             path.unlink(missing_ok=True)

@@ -34,44 +34,60 @@ class Library:
     """
 
     def __init__(self, functions: Iterable[Compilable], decided_by: Sequence[Path] = ()) -> None:
-        self._symbols = {
-            function: f"export{number}.{function.__name__}"
-            for number, function in enumerate(functions)
-        }
+        self._symbols: dict[Compilable, str] = {}
+        for function in dict.fromkeys(functions):
+            if not isinstance(function, Compilable):
+                raise TypeError(f"a Library takes functions marked @jit.function, got {function!r}")
+            self._symbols[function] = f"export{len(self._symbols)}.{function.__name__}"
         with backend.lock:
-            if decided_by:
-                sources = cache.digest_sources(decided_by)
-                key = (sources, sys.version, platform.system(), *self._symbols.values())
-                image = cache.fetch(repr(key), lambda: _compile(self.llvm()))
+            if key := self._source_key([*map(Path, decided_by)]):
+                image = cache.fetch(key, lambda: _compile(self.llvm()))
             else:
                 text = self.llvm()
                 image = cache.fetch(text, lambda: _compile(text))
             self._code = backend.Code(image, self._symbols.values())
         self._code.keep_forever()
 
+    def _source_key(self, folders: Sequence[Path]) -> str | None:
+        """What stands for the IR in the cache, if the source in these folders can."""
+        functions = [function._source.function for function in self._symbols]
+        if not folders or any(function.__closure__ for function in functions):
+            return None
+        digest = cache.digest_sources(folders)
+        if not cache.sources_are_current(folders):  # Asked second, to catch an edit in between.
+            return None
+        names = [(f.__module__, f.__qualname__, f.__code__.co_firstlineno) for f in functions]
+        return repr((digest, sys.version, sys.abiflags, platform.system(), names))
+
     def llvm(self) -> str:
         """The unoptimised LLVM IR."""
-        from weftline.jit.pipeline import lower_library
+        with backend.lock:
+            from weftline.jit.pipeline import lower_library
 
-        return lower_library({name: function._source for function, name in self._symbols.items()})
+            return lower_library({name: f._source for f, name in self._symbols.items()})
 
     def address(self, function: Compilable) -> int:
+        if function not in self._symbols:
+            raise ValueError(f"{function!r} is not one of this library's functions")
         return self._code.address(self._symbols[function])
 
     def callable(self, function: Compilable, *, release_gil: bool = False) -> Any:
         """Call through ctypes, for about a microsecond. Pointers go as integers or `byref`."""
-        signature = signature_of(function._source.function)
+        address, signature = self.address(function), signature_of(function._source.function)
         prototype = ctypes.CFUNCTYPE if release_gil else ctypes.PYFUNCTYPE
         result, *parameters = map(_passed_as, (signature.result, *signature.parameters))
-        return prototype(result, *parameters)(self.address(function))
+        return prototype(result, *parameters)(address)
 
     def builtins(self, function: Compilable, name: str, doc: str = "") -> "BuiltinFactory":
         """For a function of `(self, arguments, count)`, with `keyword_names` as a fourth or not."""
-        takes_keywords = function._source.function.__code__.co_argcount == 4
-        flags = _FASTCALL | (_KEYWORDS if takes_keywords else 0)
-        return BuiltinFactory(
-            _MethodDef(name.encode(), self.address(function), flags, doc.encode())
-        )
+        address, count = self.address(function), function._source.function.__code__.co_argcount
+        if count not in (3, 4):
+            raise TypeError(
+                f"{function.__name__} must take (self, arguments, count), and may take "
+                "keyword_names after those, to be a builtin"
+            )
+        flags = _FASTCALL | (_KEYWORDS if count == 4 else 0)
+        return BuiltinFactory(_MethodDef(name.encode(), address, flags, doc.encode()))
 
 
 class BuiltinFactory:
@@ -104,4 +120,6 @@ def _passed_as(type_: t.Type) -> Any:
         return ctypes.py_object
     if isinstance(type_, t.Address):
         return ctypes.c_void_p
+    if isinstance(type_, t.Tuple):
+        raise TypeError(f"the tuple {type_} cannot pass between Python and a library")
     return None if type_ == t.NONE else c_type(type_)
