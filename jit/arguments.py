@@ -1,5 +1,6 @@
 """Making a call's arguments readable by `dispatch.py`, and turning its keys into types."""
 
+import dataclasses
 import inspect
 import struct
 import sys
@@ -21,10 +22,9 @@ _PYTHON_TYPES: dict[int, t.Type] = {
 
 
 def in_order(
-    source: Source, args: Sequence[object], kwargs: Mapping[str, object]
+    source: Source, signature: inspect.Signature, args: Sequence[object], kwargs: Mapping[str, Any]
 ) -> tuple[object, ...]:
     """One argument for each parameter, defaults included."""
-    signature = inspect.signature(source.function, follow_wrapped=False)
     try:
         bound = signature.bind(*args, **kwargs)
     except TypeError as error:
@@ -73,7 +73,7 @@ def array_behind(holder: Any) -> np.ndarray[Any, Any]:
 
 
 def _element_type(source: Source, position: int, dtype: np.dtype[Any]) -> t.Scalar:
-    element = t.Scalar.of(dtype)
+    element = t.Scalar.of(dtype) if dtype.names is None else None
     if element is None:
         raise TypeError(
             f"{describe(source, position)} has dtype {dtype}; kernels take {t.SUPPORTED_DTYPES}"
@@ -99,6 +99,17 @@ def types_of(source: Source, arguments: Sequence[Any], key: bytes) -> tuple[t.Ty
         is_array = kind == dispatch.ARRAY
         types.append(t.Array(element, rank, dense, not dtype.isnative) if is_array else element)
     return tuple(types)
+
+
+def fit(wanted: Sequence[t.Type], key: bytes, compiled: Sequence[t.Type]) -> bool:
+    """Whether code that was compiled for other types can run the call that gave this key."""
+
+    def relaxed(type_: t.Type, word: int) -> t.Type:
+        if isinstance(type_, t.Array) and word & dispatch.ANY_STRIDE:
+            return dataclasses.replace(type_, dense=True)
+        return type_
+
+    return tuple(map(relaxed, compiled, _words(key))) == tuple(wanted)
 
 
 def check_writable(source: Source, key: bytes, written: frozenset[int]) -> None:

@@ -17,6 +17,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import llvmlite
+import numpy as np
 from llvmlite import binding as llvm
 
 lock = threading.RLock()
@@ -25,7 +26,24 @@ os.register_at_fork(
     after_in_parent=lock.release,
     after_in_child=lock._at_fork_reinit,  # type: ignore[attr-defined]
 )
-atexit.register(lock.acquire)
+
+
+class _LockAtExit:
+    """Takes the lock for good, after the last `atexit` handler.
+
+    A handler of our own would be too early: those that run later may wait for a thread that has
+    yet to compile. But `atexit` drops its handlers only when all of them have run.
+    """
+
+    def __call__(self) -> None:
+        pass
+
+    def __del__(self) -> None:
+        if not threading.main_thread().is_alive():  # `multiprocessing` drops them at a fork, too.
+            lock.acquire()
+
+
+atexit.register(_LockAtExit())
 
 _library_numbers = itertools.count()
 _discarded: collections.deque[Any] = collections.deque()
@@ -122,7 +140,10 @@ class Code:
                 library.export_symbol(symbol)
             self._tracker = library.link(_linker(), f"weftline{next(_library_numbers)}")
             self._tracker._owned = True
-        self._unload = weakref.finalize(self, _discarded.append, self._tracker)
+        # The collector gives up on a cycle before its `__del__` methods run, and those may yet call
+        # or revive this code. It does not track arrays, so this one goes only when nothing can.
+        self._witness = np.empty(0)
+        self._unload = weakref.finalize(self._witness, _discarded.append, self._tracker)
         self._unload.atexit = False
 
     def address(self, symbol: str) -> int:

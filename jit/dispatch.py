@@ -22,8 +22,9 @@ MAX_WORDS = 512
 # The low byte of a key.
 PYTHON_BOOL, PYTHON_INT, PYTHON_FLOAT, NUMPY_SCALAR, ARRAY, NOTHING = 1, 2, 3, 4, 5, 6
 UNREADABLE = 0
-# Then, for NumPy's objects, two flags, the rank, and the start of the buffer's format string.
+# Then, for NumPy's objects, three flags, the rank, and the start of the buffer's format string.
 DENSE, READ_ONLY = 1 << 8, 1 << 9
+ANY_STRIDE = 1 << 10  # The last axis is never stepped along, so code for either layout fits.
 RANK_SHIFT, FORMAT_SHIFT = 16, 24
 
 
@@ -64,7 +65,7 @@ class VariantState(Struct):
 class BoundState(Struct):
     """Inside a `BoundKernel`."""
 
-    variant: Maybe
+    variant: Maybe  # None in one that `object.__new__` made.
     frame: Pointer[i64]
     words: i64
     attachment: Maybe  # Left to whoever queues the kernel. The bound kernel owns it.
@@ -88,7 +89,7 @@ def variant_state(variant: PyObject) -> VariantState:
 def prepare(known: Known, kernel: PyObject, arguments: PyObject, call: Invocation) -> bool:
     """Fill in `call`, or set an exception."""
     keys = stack_array(i64, MAX_ARGUMENTS)
-    call.arguments = py.retain(arguments)
+    call.variant, call.arguments = None, py.retain(arguments)
     complete = py.PyTuple_Size(arguments) == cast(KernelState, py.payload_of(kernel)).parameters
     if not (complete and read_arguments(known, arguments, keys, call)):
         call.arguments = py.call(known.convert, kernel, arguments)
@@ -197,8 +198,9 @@ def read_buffer(argument: PyObject, kind: i64, call: Invocation) -> i64:
         words[0] = cast(i64, buffer.data)
         for axis in range(rank):
             words[1 + axis], words[1 + rank + axis] = buffer.shape[axis], buffer.strides[axis]
-        # A stride that is never used cannot be wrong, and must not make a new variant.
-        if rank and (words[2 * rank] == buffer.itemsize or words[rank] == 1 or buffer.bytes == 0):
+        if rank and (words[rank] == 1 or buffer.bytes == 0):
+            key |= DENSE | ANY_STRIDE
+        elif rank and words[2 * rank] == buffer.itemsize:
             key |= DENSE
     else:
         py.memcpy(words, buffer.data, buffer.itemsize)

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -16,62 +17,78 @@ from weftline.jit.library import Library
 from weftline.jit.markers import Compilable
 from weftline.jit.variant import Variant
 
+_NOT_BOUND = "a BoundKernel is made by kernel.bind(...)"
+
 
 class Kernel(Compilable, memory.carrier(dispatch.KernelState)):  # type: ignore[misc]
     """The result of `@jit.kernel`. Calling it runs it now, on this thread alone."""
 
     __module__ = "weftline.jit"
-    __slots__ = ("_by_key",)  # Compiled code borrows it, so a new `__dict__` must not replace it.
+    # Compiled code relies on these, so they stay out of `__dict__`, which `functools.wraps` copies.
+    __slots__ = ("_arity", "_by_key", "_by_types", "_signature", "_source")
 
     def __init__(self, python_function: Callable[..., object]) -> None:
         if hasattr(self, "_by_key"):
             raise TypeError("a kernel cannot be initialised twice")
         super().__init__(python_function)
         code = self._source.function.__code__
-        self._parameters = code.co_argcount + code.co_kwonlyargcount
+        # A call with this many arguments, and no keywords, has them in order already.
+        self._arity = None if code.co_kwonlyargcount else code.co_argcount
+        self._signature = inspect.signature(python_function, follow_wrapped=False)
         self._by_types: dict[tuple[t.Type, ...], Variant] = {}
         self._by_key: dict[bytes, Variant] = {}
         state = memory.payload(dispatch.KernelState, self)
-        state.variants, state.parameters = id(self._by_key), self._parameters
+        state.variants, state.parameters = id(self._by_key), len(self._signature.parameters)
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if kwargs or len(args) != self._parameters:
-            args = arguments.in_order(self._source, args, kwargs)
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if len(args) != self._arity or kwargs:
+            args = arguments.in_order(self._source, self._signature, args, kwargs)
         return _native().call_kernel(self, args)
 
-    def bind(self, *args: Any, **kwargs: Any) -> BoundKernel:
+    def bind(self, /, *args: Any, **kwargs: Any) -> BoundKernel:
         """Compile for these arguments and remember them. This is the cheapest thing to push."""
-        if kwargs or len(args) != self._parameters:
-            args = arguments.in_order(self._source, args, kwargs)
+        if len(args) != self._arity or kwargs:
+            args = arguments.in_order(self._source, self._signature, args, kwargs)
         bound: BoundKernel = _native().resolve(self, args, functools.partial(_bind, args))
         return bound
 
-    def inspect(self, *args: Any, target: str | None = None) -> backend.Listing:
+    def inspect(self, /, *args: Any, target: str | None = None, **kwargs: Any) -> backend.Listing:
         """The optimised `.llvm` and `.assembly` for these arguments. Nothing is run."""
         if target not in (None, "cpu"):
             raise ValueError(f"unknown target {target!r}; the only one is 'cpu'")
-        return self.bind(*args)._variant.listing()
+        return self.bind(*args, **kwargs)._variant.listing()
 
     def __repr__(self) -> str:
         return f"<jit.kernel {self.__qualname__}>"
 
-    def __reduce__(self) -> str:
-        return self.__qualname__
-
     def _convert(self, args: tuple[object, ...]) -> tuple[object, ...]:
-        if len(args) != self._parameters:
-            args = arguments.in_order(self._source, args, {})
+        if len(args) != len(self._signature.parameters):
+            args = arguments.in_order(self._source, self._signature, args, {})
         return arguments.convert(self._source, args)
 
     def _specialise(self, args: tuple[object, ...], key: bytes) -> Variant:
         types = arguments.types_of(self._source, args, key)
         with backend.lock:
-            variant = self._by_types.get(types)
-            if variant is None or not variant.is_current():
+            self._forget_stale()
+            variant = self._by_types.get(types) or self._find_fitting(types, key)
+            if variant is None:
                 variant = self._by_types[types] = Variant(self._source, types)
             arguments.check_writable(self._source, key, variant.writes)
             self._by_key[key] = variant
         return variant
+
+    def _find_fitting(self, types: tuple[t.Type, ...], key: bytes) -> Variant | None:
+        for compiled, variant in self._by_types.copy().items():
+            if arguments.fit(types, key, compiled):
+                return variant
+        return None
+
+    def _forget_stale(self) -> None:
+        tables: tuple[dict[Any, Variant], ...] = (self._by_types, self._by_key)
+        for table in tables:
+            for key, variant in table.copy().items():
+                if not variant.is_current():
+                    table.pop(key, None)
 
 
 class BoundKernel(memory.carrier(dispatch.BoundState)):  # type: ignore[misc]
@@ -83,11 +100,16 @@ class BoundKernel(memory.carrier(dispatch.BoundState)):  # type: ignore[misc]
     _given: tuple[object, ...]
     _converted: tuple[object, ...]
 
-    def __new__(cls) -> BoundKernel:
-        raise TypeError("a BoundKernel is made by kernel.bind(...)")
+    def __new__(cls, *args: object, **kwargs: object) -> BoundKernel:
+        raise TypeError(_NOT_BOUND)
 
     def __call__(self) -> Any:
+        if not hasattr(self, "_frame"):
+            raise TypeError(_NOT_BOUND)
         return _native().call_bound(self)
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a bound kernel holds addresses, so it cannot be copied or pickled")
 
     def __repr__(self) -> str:
         return f"<jit.kernel {self._variant.name} bound to {self._variant.signature}>"
@@ -157,6 +179,12 @@ class _Builtins(NamedTuple):
 
 @functools.cache
 def _native() -> _Builtins:
+    with backend.lock:  # Threads that miss the cache together must not each build the library.
+        return _build_native()
+
+
+@functools.cache
+def _build_native() -> _Builtins:
     functions = (dispatch.call_kernel, dispatch.call_bound, dispatch.resolve)
     library = Library(functions, decided_by=[Path(__file__).parent])
     return _Builtins(*(library.builtins(f, f.__name__).bound_to(_known()) for f in functions))

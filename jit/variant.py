@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 import ctypes
+import operator
+import struct
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from weftline.jit import abi, backend, cache, memory
 from weftline.jit import types as t
 from weftline.jit.dispatch import VariantState
 from weftline.jit.errors import Location
+from weftline.jit.layout import layout_of
 from weftline.jit.raising import exception_for
 from weftline.jit.source import Source
 
 _ENTRY = "entry"
+_FAULT, _RESULTS = (layout_of(abi.Context).fields[name].offset for name in ("fault", "results"))
+_DEPTH = _FAULT + layout_of(abi.Fault).fields["depth"].offset
 _loaded: weakref.WeakSet[Variant] = weakref.WeakSet()
 
 
@@ -41,6 +44,7 @@ class Variant(memory.carrier(VariantState)):  # type: ignore[misc]
         self.signature = str(t.Tuple(tuple(arguments)))
         self.reads, self.writes, _ = lowered.effects
         self._lowered = lowered
+        self._read_result = _result_reader(lowered.result)
         self._code = backend.Code(image, [_ENTRY, *lowered.notes])
         self._assumptions = tuple(part for triple in lowered.assumptions for part in triple)
 
@@ -68,14 +72,11 @@ class Variant(memory.carrier(VariantState)):  # type: ignore[misc]
 
     def conclude(self, record: bytes) -> Any:
         """Return or raise what a run left in its `abi.Context`."""
-        context = memory.allocate(abi.Context)
-        ctypes.memmove(ctypes.byref(context), record, len(record))
-        if context.fault.depth:
+        if any(record[_DEPTH : _DEPTH + t.WORD]):
+            context = memory.allocate(abi.Context)
+            ctypes.memmove(ctypes.byref(context), record, len(record))
             raise self.exception(context.fault)
-        result, words = self._lowered.result, bytes(context.results)
-        if isinstance(result, t.Tuple):
-            return tuple(_number(item, words, at) for at, item in enumerate(result.items))
-        return _number(result, words, 0)
+        return self._read_result(record)
 
 
 def _get(holder: object, name: str) -> object:
@@ -85,10 +86,18 @@ def _get(holder: object, name: str) -> object:
         return holder
 
 
-def _number(type_: t.Type, words: bytes, position: int) -> Any:
-    scalar = t.element_of(type_)
-    number = np.frombuffer(words, scalar.dtype, 1, position * t.WORD)[0]
-    return number.item() if scalar.weak else number
+def _result_reader(result: t.Type) -> Callable[[bytes], Any]:
+    """From a context's bytes to what the kernel returned. Each number has a word to itself."""
+    if result == t.NONE:
+        return lambda record: None
+    scalars = [*map(t.element_of, result.items if isinstance(result, t.Tuple) else [result])]
+    unpack = struct.Struct(
+        "".join(f"{x.dtype.char}{t.WORD - x.size}x" for x in scalars)
+    ).unpack_from
+    types = [x.python_type if x.weak else x.dtype.type for x in scalars]
+    if isinstance(result, t.Tuple):
+        return lambda record: tuple(map(operator.call, types, unpack(record, _RESULTS)))
+    return lambda record: types[0](*unpack(record, _RESULTS))
 
 
 def parallel_loops() -> list[ParallelLoop]:
