@@ -2,6 +2,7 @@
 
 import collections.abc
 import functools
+import inspect
 import types
 import typing
 from typing import Annotated, Any, NamedTuple
@@ -20,6 +21,10 @@ _PLAIN: dict[object, t.Type] = {
     float: t.PY_FLOAT,
     object: t.OPAQUE,
 }
+
+
+class BadDeclaration(Refusal, TypeError):
+    """A CompileError in compiled code, and a TypeError where Python asks for a layout."""
 
 
 class Field(NamedTuple):
@@ -49,7 +54,8 @@ def type_of(annotation: Any) -> t.Type:
         if isinstance(value, t.Address) or (isinstance(value, t.Scalar) and value.is_integer):
             return t.Cell(value)
     elif origin is collections.abc.Callable:
-        return t.Signature(tuple(map(type_of, arguments[0])), type_of(arguments[1]))
+        if arguments and isinstance(arguments[0], list):
+            return _signature(arguments[0], arguments[1])
     elif origin is tuple:
         return t.Tuple(tuple(map(type_of, arguments)))
     elif isinstance(annotation, type) and issubclass(annotation, Struct):
@@ -61,7 +67,8 @@ def type_of(annotation: Any) -> t.Type:
             return scalar
     elif isinstance(annotation, type | None) and annotation in _PLAIN:
         return _PLAIN[annotation]
-    raise Refusal(f"{getattr(annotation, '__name__', annotation)} is not a compiled type")
+    name = annotation if arguments else getattr(annotation, "__name__", annotation)
+    raise BadDeclaration(f"{name} is not a compiled type")
 
 
 def _annotated(base: t.Type, mark: object) -> t.Type:
@@ -70,35 +77,72 @@ def _annotated(base: t.Type, mark: object) -> t.Type:
     if mark == INLINE and isinstance(base, t.Reference):
         return t.Embedded(base.struct)
     if isinstance(mark, Length) and isinstance(base, t.Pointer):
+        if not isinstance(mark.items, int) or mark.items < 0:
+            raise BadDeclaration(f"a Length is a whole number of items, got {mark.items!r}")
         return t.Run(base.target, mark.items)
-    raise Refusal(f"{mark!r} cannot annotate {base}")
+    raise BadDeclaration(f"{mark!r} cannot annotate {base}")
 
 
 def signature_of(declaration: Any) -> t.Signature:
     """The C signature of a function whose parameters and result are all annotated."""
-    code = declaration.__code__
-    hints = typing.get_type_hints(declaration, include_extras=True)
+    code, hints = declaration.__code__, _hints(declaration)
+    if code.co_kwonlyargcount or code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS):
+        raise BadDeclaration(f"{declaration.__name__} can only have positional parameters")
     names = (*code.co_varnames[: code.co_argcount], "return")
     if missing := [name for name in names if name not in hints]:
-        raise Refusal(f"{declaration.__name__} needs an annotation for '{missing[0]}'")
-    *parameters, result = (type_of(hints[name]) for name in names)
-    return t.Signature(tuple(parameters), result)
+        raise BadDeclaration(f"{declaration.__name__} needs an annotation for '{missing[0]}'")
+    return _signature([hints[name] for name in names[:-1]], hints["return"])
+
+
+def _signature(parameters: list[object], result: object) -> t.Signature:
+    signature = t.Signature(tuple(map(type_of, parameters)), type_of(result))
+    for type_ in (*signature.parameters, signature.result):
+        if isinstance(type_, t.Embedded | t.Run | t.Cell):
+            raise BadDeclaration(f"{type_} exists only in memory; pass a pointer to it")
+    return signature
+
+
+def _hints(declaration: Any) -> dict[str, Any]:
+    # A struct may name itself, even one that is local to a function.
+    is_struct = isinstance(declaration, type)
+    names = {**vars(declaration), declaration.__name__: declaration} if is_struct else None
+    try:
+        return typing.get_type_hints(declaration, localns=names, include_extras=True)
+    except Exception as error:
+        reason = f"cannot evaluate the annotations of {declaration.__name__}: {error}"
+        raise BadDeclaration(reason) from None
 
 
 @functools.cache
 def layout_of(struct: type[Struct]) -> Layout:
-    fields: dict[str, Field] = {}
-    end, alignment = 0, struct._alignment
-    for name, annotation in typing.get_type_hints(struct, include_extras=True).items():
-        field_type = type_of(annotation)
-        size, field_alignment = measure(field_type)
-        fields[name] = Field(field_type, _round_up(end, field_alignment))
-        end = fields[name].offset + size
-        alignment = max(alignment, field_alignment)
+    return _lay_out(struct, ())
+
+
+def _lay_out(struct: type[Struct], enclosing: tuple[type, ...]) -> Layout:
+    if not (isinstance(struct, type) and issubclass(struct, Struct)):
+        raise BadDeclaration(f"expected a Struct class, got {struct!r}")
+    if struct in enclosing:
+        raise BadDeclaration(f"{struct.__name__} cannot contain itself; point to it instead")
+    enclosing = (*enclosing, struct)
+    bases = [base for base in struct.__bases__ if issubclass(base, Struct) and base is not Struct]
+    if len(bases) > 1:
+        raise BadDeclaration(f"{struct.__name__} can have only one base that is a struct")
+    # A base comes first and whole, padding included, as if it were an inline field.
+    fields, end, alignment = _lay_out(bases[0], enclosing) if bases else Layout({}, 0, 1)
+    alignment = max(alignment, struct._alignment)
+    for name, annotation in _hints(struct).items():
+        if name not in fields:
+            field_type = type_of(annotation)
+            size, field_alignment = measure(field_type, enclosing)
+            fields[name] = Field(field_type, _round_up(end, field_alignment))
+            end = fields[name].offset + size
+            alignment = max(alignment, field_alignment)
+        elif type_of(annotation) != fields[name].type:
+            raise BadDeclaration(f"{struct.__name__} changes the type of its base's '{name}'")
     return Layout(fields, _round_up(end, alignment), alignment)
 
 
-def measure(type_: t.Type) -> tuple[int, int]:
+def measure(type_: t.Type, enclosing: tuple[type, ...] = ()) -> tuple[int, int]:
     """Size and alignment in bytes."""
     match type_:
         case t.Scalar(size=size):
@@ -108,11 +152,11 @@ def measure(type_: t.Type) -> tuple[int, int]:
         case t.Cell(value):
             return measure(value)
         case t.Embedded(struct):
-            return layout_of(struct)[1:]
+            return (_lay_out(struct, enclosing) if enclosing else layout_of(struct))[1:]
         case t.Run(item, length):
-            size, alignment = measure(item)
+            size, alignment = measure(item, enclosing)
             return size * length, alignment
-    raise Refusal(f"{type_} cannot be stored in memory")
+    raise BadDeclaration(f"{type_} cannot be stored in memory")
 
 
 def sizeof(annotation: object) -> int:
