@@ -8,13 +8,12 @@ import atexit
 import collections
 import contextlib
 import functools
-import itertools
 import os
 import platform
 import threading
 import weakref
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import llvmlite
 import numpy as np
@@ -45,8 +44,8 @@ class _LockAtExit:
 
 atexit.register(_LockAtExit())
 
-_library_numbers = itertools.count()
-_discarded: collections.deque[Any] = collections.deque()
+_LOADS_PER_LINKER = 64
+_discarded: collections.deque[tuple["_Linker", Any]] = collections.deque()
 
 
 class Target(NamedTuple):
@@ -85,13 +84,6 @@ def _machine() -> Any:
     return target.create_target_machine(host().cpu, host().features, 2, "pic", "small")
 
 
-@functools.cache
-def _linker() -> Any:
-    linker = llvm.create_lljit_compiler(_machine(), use_jit_link=True, suppress_errors=True)
-    linker._owned = True  # Never disposed: threads may be running its code as the process exits.
-    return linker
-
-
 @contextlib.contextmanager
 def _optimised(text: str, vectorise: bool) -> Iterator[Any]:
     # A context of its own takes the module's types and constants with it when it goes.
@@ -127,6 +119,38 @@ def listing(text: str) -> Listing:
         return Listing(str(module), _machine().emit_assembly(module))
 
 
+class _Linker:
+    """One LLJIT. It keeps 9 KB for each load, even once unloaded, so it is replaced when full."""
+
+    current: ClassVar["_Linker | None"] = None
+
+    def __init__(self) -> None:
+        self._jit = llvm.create_lljit_compiler(_machine(), use_jit_link=True, suppress_errors=True)
+        self._jit._owned = True  # Only `unload` frees it: threads may run its code during exit.
+        self._loads = self._unloads = 0
+
+    @classmethod
+    def with_room(cls) -> "_Linker":
+        if cls.current is None or cls.current._loads >= _LOADS_PER_LINKER:
+            cls.current = cls()
+        return cls.current
+
+    def load(self, image: bytes, symbols: Iterable[str]) -> Any:
+        library = llvm.JITLibraryBuilder().add_object_img(image).add_current_process()
+        for symbol in symbols:
+            library.export_symbol(symbol)
+        self._loads += 1  # First, since even a failed link uses up its name.
+        tracker = library.link(self._jit, f"weftline{self._loads}")
+        tracker._owned = True
+        return tracker
+
+    def unload(self, tracker: Any) -> None:
+        tracker._dispose()
+        self._unloads += 1
+        if self._unloads == self._loads >= _LOADS_PER_LINKER:
+            self._jit._dispose()
+
+
 class Code:
     """Loaded machine code. It is unloaded some time after the last reference to this goes."""
 
@@ -134,16 +158,13 @@ class Code:
         with lock:
             # Unloading waits until here, since a finalizer may run in the middle of a compile.
             while _discarded:
-                _discarded.pop()._dispose()
-            library = llvm.JITLibraryBuilder().add_object_img(image).add_current_process()
-            for symbol in symbols:
-                library.export_symbol(symbol)
-            self._tracker = library.link(_linker(), f"weftline{next(_library_numbers)}")
-            self._tracker._owned = True
+                _Linker.unload(*_discarded.pop())
+            linker = _Linker.with_room()
+            self._tracker = linker.load(image, symbols)
         # The collector gives up on a cycle before its `__del__` methods run, and those may yet call
         # or revive this code. It does not track arrays, so this one goes only when nothing can.
         self._witness = np.empty(0)
-        self._unload = weakref.finalize(self._witness, _discarded.append, self._tracker)
+        self._unload = weakref.finalize(self._witness, _discarded.append, (linker, self._tracker))
         self._unload.atexit = False
 
     def address(self, symbol: str) -> int:

@@ -161,19 +161,33 @@ def test_discarded_kernels_are_unloaded_and_memory_stays_flat():
         os.environ["WEFTLINE_CACHE_DIR"] = os.path.join(os.devnull, "none")
         gc.collect()
         gc.freeze()
-        churn(30)
+        churn(130)
         code, memory = executable_bytes(), resident_bytes()
-        churn(150)
+        churn(256)
         kept = [add(amount).bind(1) for amount in range(10)]
         with_kept = executable_bytes()
         del kept
         churn(2)
-        print(with_kept - code, executable_bytes() - code, (resident_bytes() - memory) // 160)
+        print(with_kept - code, executable_bytes() - code, (resident_bytes() - memory) // 268)
     """
     while_kept, afterwards, bytes_per_compile = map(int, output_of(script).split())
     assert while_kept > 0
     assert afterwards == 0
-    assert bytes_per_compile < 20_000
+    assert bytes_per_compile < 5_000  # LLVM's pass builder leaks 1,500.
+
+
+def test_kept_kernels_survive_the_unloading_of_their_neighbours():
+    script = """
+        backend._LOADS_PER_LINKER = 3
+        kept = []
+        for amount in range(20):
+            bound = add(amount).bind(0)
+            if amount % 7 == 0:
+                kept.append(bound)
+            gc.collect()
+        print([bound() for bound in kept])
+    """
+    assert output_of(script) == "[0, 7, 14]"
 
 
 def test_a_bound_kernel_keeps_its_code_and_arrays_and_then_lets_go():
