@@ -65,7 +65,7 @@ class VariantState(Struct):
 class BoundState(Struct):
     """Inside a `BoundKernel`."""
 
-    variant: Maybe  # None in one that `object.__new__` made.
+    variant: Maybe  # None in one that was made without `bind`.
     frame: Pointer[i64]
     words: i64
     attachment: Maybe  # Left to whoever queues the kernel. The bound kernel owns it.

@@ -403,6 +403,7 @@ MISUSE = {
     "jit.BoundKernel(kernel, 1)": "TypeError",
     "object.__new__(jit.BoundKernel)()": "TypeError",
     "type('Sub', (jit.BoundKernel,), {'__new__': object.__new__})()()": "TypeError",
+    "jit.BoundKernel.__base__.__new__(jit.BoundKernel)()": "TypeError",
     "jit.BoundKernel.__call__(kernel)": "TypeError",
     "jit.BoundKernel.__call__(None)": "TypeError",
     "bound.__init__() or bound()": "2",
