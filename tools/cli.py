@@ -1,0 +1,53 @@
+"""The `weftline` command: chooses a subcommand, loads that one alone, and runs it.
+
+A subcommand is the module of the same name in this package. It has `add_arguments(parser)`, and
+`run(arguments)`, which returns the exit status.
+"""
+
+import argparse
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+
+from weftline.tools import startup
+
+SUBCOMMANDS = {
+    "demo": "run three examples, check their results and time them",
+    "info": "show the versions, settings, compile target and cache in use",
+    "tune": "measure from what size a parallel loop pays on this machine",
+    "bench": "run the benchmarks",
+}
+
+_BAD_USAGE = 2  # As argparse has it.
+_INTERRUPTED, _PIPE_CLOSED = 130, 141  # As a shell reports SIGINT and SIGPIPE.
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    try:
+        status = _run(sys.argv[1:] if argv is None else argv)
+        sys.stdout.flush()
+    except startup.SettingError as error:
+        print(f"weftline: {error}", file=sys.stderr)
+        return _BAD_USAGE
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    except BrokenPipeError:
+        # Python flushes once more at exit, and would complain again.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _PIPE_CLOSED
+    return status
+
+
+def _run(argv: Sequence[str]) -> int:
+    parser = argparse.ArgumentParser(prog="weftline", description="A dataflow engine for Python.")
+    subparsers = parser.add_subparsers(title="subcommands", dest="subcommand", required=True)
+    for name, summary in SUBCOMMANDS.items():
+        subparser = subparsers.add_parser(name, help=summary, description=summary)
+        if argv and argv[0] == name:
+            module = importlib.import_module(f"weftline.tools.{name}")
+            module.add_arguments(subparser)
+    arguments = parser.parse_args(argv)
+    startup.load_engine()
+    status: int = module.run(arguments)
+    return status

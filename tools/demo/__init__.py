@@ -1,0 +1,44 @@
+"""`weftline demo`: three examples that check their own results. Each is a module here."""
+
+import argparse
+
+from weftline.tools import output, startup
+from weftline.tools.demo.checks import WrongResult
+
+__all__ = ["add_arguments", "run"]
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--order",
+        type=_positive,
+        default=2000,
+        metavar="N",
+        help="factorise an N x N matrix (default: %(default)s)",
+    )
+
+
+def run(arguments: argparse.Namespace) -> int:
+    loading = startup.load_engine()
+    # Imported here so that the line above times the loading, and `--help` need not wait for it.
+    from weftline.tools.demo import broadcast, factorisation, failure
+
+    output.say(
+        f"Loaded the engine in {output.duration(loading)}. The scheduler and the kernels are "
+        "compiled on first use, and later runs find them in the cache."
+    )
+    try:
+        factorisation.show(arguments.order)
+        broadcast.show()
+        failure.show()
+    except WrongResult as error:
+        output.say(f"FAILED: {error}", style="bold red")
+        return 1
+    output.heading("All checks passed.")
+    return 0
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or int(text) == 0:
+        raise argparse.ArgumentTypeError(f"expected a whole number, 1 or more, got {text!r}")
+    return int(text)
