@@ -6,6 +6,7 @@ addresses, which is how two roots over one buffer, as from `np.frombuffer`, are 
 
 import bisect
 import collections
+import itertools
 import operator
 import os
 import threading
@@ -44,6 +45,7 @@ os.register_at_fork(
     after_in_parent=_lock.release,
     after_in_child=_lock._at_fork_reinit,  # type: ignore[attr-defined]
 )
+_attempts = itertools.count()
 _spans: list[_Span] = []  # Sorted.
 _roots: dict[int, _Root] = {}
 _dead: collections.deque[_Root] = collections.deque()
@@ -71,8 +73,7 @@ def _root_of(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
     return array
 
 
-# A finalizer or a signal handler that pushes can re-enter what follows, so no position in the list
-# is trusted from one step to the next.
+# A finalizer or a signal handler that pushes can re-enter what follows between any two steps.
 
 
 def _register(array: np.ndarray[Any, Any]) -> None:
@@ -80,25 +81,45 @@ def _register(array: np.ndarray[Any, Any]) -> None:
     start, end = byte_bounds(array) if array.size else (0, 0)
     var, root = Var(f"array of shape {array.shape}"), _Root(array, _forget)
     root.key, root.spans, root.owns_memory = id(array), [], array.flags.owndata
+    _roots[id(root)] = root
+    while True:
+        attempt = next(_attempts)
+        root.spans = _cover(start, end, var)
+        if next(_attempts) == attempt + 1:
+            break
+        spans, root.spans = root.spans, []
+        _uncover(spans)  # Another registration cut in, and may have filled the same gap.
+    by_root.setdefault(root.key, tuple(dict.fromkeys(span.var for span in root.spans)) or (var,))
+
+
+def _cover(start: int, end: int, var: Var) -> list[_Span]:
+    """The spans of a range, with new ones for `var` in the gaps."""
+    spans = []
     while start < end:
         span = _first_span_past(start)
         if span is None or span.start > start:
             span = _Span(start, end if span is None else min(span.start, end), var)
             bisect.insort(_spans, span, key=_END)
         span.roots += 1
-        root.spans.append(span)
+        spans.append(span)
         start = span.end
-    _roots[id(root)] = root
-    by_root.setdefault(root.key, tuple(dict.fromkeys(span.var for span in root.spans)) or (var,))
+    return spans
+
+
+def _uncover(spans: list[_Span]) -> None:
+    for span in spans:
+        span.roots -= 1
+        while span.roots == 0 and (gone := _spans.pop(_position_of(span))) is not span:
+            bisect.insort(_spans, gone, key=_END)
+
+
+def _position_of(span: _Span) -> int:
+    return _spans.index(span, bisect.bisect_left(_spans, span.end, key=_END))
 
 
 def _first_span_past(address: int) -> _Span | None:
-    while True:
-        position = bisect.bisect_right(_spans, address, key=_END)
-        nearby = _spans[max(position - 1, 0) : position + 1]
-        later = [span for span in nearby if span.end > address]
-        if len(nearby) - len(later) == (position > 0):  # Nothing has moved.
-            return later[0] if later else None
+    position = bisect.bisect_right(_spans, address, key=_END)
+    return next((span for span in _spans[position : position + 1] if span.end > address), None)
 
 
 def _forget(root: _Root) -> None:
@@ -116,12 +137,5 @@ def _drop_dead_spans() -> None:
         # Another's memory outlives the array, and so must the order of the operators on it.
         if not root.owns_memory and any(state_of(span.var).holders for span in root.spans):
             _dead.append(root)
-            continue
-        for span in root.spans:
-            span.roots -= 1
-            while span.roots == 0 and (gone := _spans.pop(_position_of(span))) is not span:
-                bisect.insort(_spans, gone, key=_END)
-
-
-def _position_of(span: _Span) -> int:
-    return _spans.index(span, bisect.bisect_left(_spans, span.end, key=_END))
+        else:
+            _uncover(root.spans)

@@ -9,7 +9,6 @@ failure is reported only once its error is on the way: an interrupt then has tha
 
 import ctypes
 import threading
-import weakref
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -41,20 +40,18 @@ class Ledger:
         self._lock = threading.RLock()
         self._incoming: dict[object, tuple[Any, ...]] = {}
         self._unreported: Failures = {}
-        self._owed: weakref.WeakKeyDictionary[object, Failures] = weakref.WeakKeyDictionary()
-        self._is_clean = True  # Nothing is incoming, unreported or owed.
+        self._owed: dict[int, Failures] = {}  # By the number of the thread.
         # A waiting thread keeps an empty dict here, under its `id`, for the length of its wait.
         self.inboxes: dict[int, Failures] = {}
 
     def raise_drained(self, epoch: int, inbox: Failures) -> None:
         """For `waitall`, which has waited for this epoch."""
-        # In this order, since a failure moves from each of these places to the next.
-        if self._retirement.failures or not self._is_clean or inbox:
+        if self._has_any() or inbox:
             self._raise_where(lambda record: record.epoch <= epoch, inbox)
 
     def raise_pushed(self, sequence: int) -> None:
         """For a push in naive mode: its failure, and those of what it pushed."""
-        if self._retirement.failures or not self._is_clean:
+        if self._has_any():
             thread = threads.current_number()
             self._raise_where(lambda x: x.thread == thread and x.sequence >= sequence, {})
 
@@ -74,13 +71,13 @@ class Ledger:
             if has_no_value:
                 raise record.error(record.cause)
 
+    def _has_any(self) -> bool:
+        # In this order, since a failure moves from each of these places to the next.
+        return bool(self._retirement.failures or self._incoming or self._unreported or self._owed)
+
     def _due(self, inbox: Failures) -> tuple[Failures, ...]:
         """The failures that a wait on this thread may raise."""
-        return self._unreported, self._owed_to(threads.current_number()), inbox
-
-    def _owed_to(self, thread: int) -> Failures:
-        pusher = threads.pusher(thread)
-        return {} if pusher is None else self._owed.setdefault(pusher, {})
+        return self._unreported, self._owed.get(threads.current_number(), {}), inbox
 
     def _raise_where(self, covers: Callable[[Record], bool], inbox: Failures) -> None:
         with self._lock:
@@ -90,31 +87,35 @@ class Ledger:
 
     def _raise(self, failures: Failures) -> None:
         if not failures:
-            return self._check_clean()
+            return self._tidy_owed()
         try:
             raise _combined(failures)
         except OperatorError:
             for record, evidence in failures.items():
                 self._report(record, evidence)
-            self._check_clean()
+            self._tidy_owed()
             raise
 
     def _report(self, record: Record, evidence: Evidence) -> None:
         if record in self._unreported:
-            for failures in (self._owed_to(record.thread), *self.inboxes.copy().values()):
+            for failures in (
+                self._owed.setdefault(record.thread, {}),
+                *self.inboxes.copy().values(),
+            ):
                 failures[record] = evidence
             compiled.report(self._scheduler, record.address)
             record.remember(evidence.cause)
             self._unreported.pop(record, None)
-        self._owed_to(threads.current_number()).pop(record, None)
+        self._owed.get(threads.current_number(), {}).pop(record, None)
 
-    def _check_clean(self) -> None:
-        self._is_clean = not (self._unreported or any(self._owed.copy().values()))
+    def _tidy_owed(self) -> None:
+        for thread, failures in self._owed.copy().items():
+            if not (failures and threads.is_live_pusher(thread)):
+                self._owed.pop(thread, None)
 
     def _absorb(self) -> None:
         """Make a record of each new failure."""
         while self._retirement.failures:
-            self._is_clean = False
             compiled.take_failure(self._scheduler, self._incoming)
         for handle, held in self._incoming.copy().items():
             address = memory.payload(Handle, handle).failure

@@ -9,19 +9,19 @@ from weftline.engine import compiled
 _WORKER = -1  # What a worker pushes belongs to an operator, not to the thread.
 
 
-class Pusher:
+class _Pusher:
     """Lives as long as its thread."""
 
 
 _numbers = itertools.count(1)
 _this_thread = threading.local()
-_pushers: weakref.WeakValueDictionary[int, Pusher] = weakref.WeakValueDictionary()
+_pushers: weakref.WeakValueDictionary[int, _Pusher] = weakref.WeakValueDictionary()
 
 
 def number_thread() -> None:
     """The core calls this on a thread's first push."""
     number = next(_numbers)
-    _pushers[number] = _this_thread.pusher = Pusher()
+    _pushers[number] = _this_thread.pusher = _Pusher()
     compiled.set_thread_local(compiled.runtime.thread_key, number)
 
 
@@ -33,6 +33,6 @@ def current_number() -> int:
     return int(compiled.get_thread_local(compiled.runtime.thread_key))
 
 
-def pusher(number: int) -> Pusher | None:
-    """None for a worker, or a thread that has ended."""
-    return _pushers.get(number)
+def is_live_pusher(number: int) -> bool:
+    """False for a worker, or a thread that has ended."""
+    return number in _pushers

@@ -67,7 +67,9 @@ def use_variant(draft: Draft, variant: PyObject) -> None:
 @function
 def describe_bound(draft: Draft, callee: PyObject, infers: bool) -> bool:
     bound = cast(BoundState, py.payload_of(callee))
-    use_variant(draft, cast(PyObject, bound.variant))
+    if bound.variant is None:
+        return refusals.refuse(draft.scheduler.runtime, refusals.NOT_CALLABLE, None)
+    use_variant(draft, bound.variant)
     draft.operator.payload = bound.frame
     if not infers:
         return True
