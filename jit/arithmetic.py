@@ -132,3 +132,12 @@ def isclose(a: float, b: float, *, rel_tol: float = 1e-9, abs_tol: float = 0.0) 
 def modf(x: float) -> tuple[float, float]:
     fraction = math.copysign(type(x)(0), x) if math.isinf(x) else math.fmod(x, 1)
     return fraction, math.copysign(x - fraction, x)
+
+
+@function
+def ulp(x: float) -> float:
+    x = abs(x)
+    if not math.isfinite(x):
+        return x
+    above = math.nextafter(x, math.inf)
+    return x - math.nextafter(x, 0) if math.isinf(above) else above - x

@@ -1,5 +1,7 @@
 """Places in the user's source, and the error that points at one."""
 
+import contextlib
+from collections.abc import Iterator
 from typing import NamedTuple
 
 
@@ -40,3 +42,12 @@ class CompileError(Exception):
 
 class Refusal(Exception):
     """Raised by a typing rule, which knows no location. Its caller makes it a CompileError."""
+
+
+@contextlib.contextmanager
+def blaming(location: Location, context: str = "") -> Iterator[None]:
+    """Make any refusal inside the block a CompileError at `location`."""
+    try:
+        yield
+    except Refusal as refusal:
+        raise CompileError(f"{context}{refusal}", location) from None

@@ -37,7 +37,9 @@ def _is_short(loop: tree.For) -> bool:
 
 
 def _is_long_loop(node: tree.Node) -> bool:
-    return isinstance(node, tree.While) or (isinstance(node, tree.For) and not _is_short(node))
+    if isinstance(node, tree.For):
+        return node.parallel or not _is_short(node)
+    return isinstance(node, tree.While)
 
 
 def _guards(block: Sequence[tree.Stmt], start: Scope, step: int) -> Iterator[Guard]:

@@ -1,5 +1,6 @@
 """The typing of Python's builtins, of casts, of `jit.local`, and of an array's attributes."""
 
+import contextlib
 import functools
 import math
 from collections.abc import Callable
@@ -22,16 +23,14 @@ Rule = Callable[..., Expr]
 MAX_LOCAL_BYTES = 64 * 1024
 
 
-def cast(target: t.Type, value: Expr) -> Expr:
+def cast(target: t.Scalar, value: Expr) -> Expr:
     """`np.float32(x)`, `int(x)` and their kin. Integers wrap."""
-    c.scalar(value)
-    if value.type == t.PY_INT and isinstance(value, Const) and isinstance(target, t.Scalar):
-        return c.convert(value, target) if c.fits(value.value, target) else _wrap(target, value)
+    if target.kind == "f" and isinstance(value, Const) and isinstance(value.value, str):
+        with contextlib.suppress(ValueError):  # As in `float("inf")`.
+            value = c.constant(float(value.value))
+    if c.scalar(value) == t.PY_INT and isinstance(value, Const) and not c.fits(value.value, target):
+        return Apply(target, "cast", (value,))
     return c.convert(value, target)
-
-
-def _wrap(target: t.Type, value: Expr) -> Expr:
-    return Apply(target, "cast", (value,))
 
 
 def array_attribute(array: Expr, name: str) -> Expr:
@@ -53,9 +52,9 @@ def array_attribute(array: Expr, name: str) -> Expr:
         case "size":
             return c.once(array, size)
         case "ndim":
-            return integer(type_.ndim)
+            return c.once(array, lambda _: integer(type_.ndim))
         case "dtype":
-            return c.constant(type_.element.dtype)
+            return _type_instead_of(array, type_.element.dtype)
     raise Refusal(f"arrays have .shape, .size, .ndim and .dtype here, but no .{name}")
 
 
@@ -104,7 +103,14 @@ def to_integer(rounding: str, site: Site, value: Expr, /) -> Expr:
 
 def _type(site: Site, value: Expr, /) -> Expr:
     scalar = c.scalar(value)
-    return c.constant(scalar.python_type if scalar.weak else scalar.dtype.type)
+    return _type_instead_of(value, scalar.python_type if scalar.weak else scalar.dtype.type)
+
+
+def _type_instead_of(value: Expr, spelling: object) -> Expr:
+    """A type exists only while compiling, so the value that it was asked of is never evaluated."""
+    if c.has_effects(value):
+        raise Refusal("assign this value to a name before asking for its type")
+    return c.constant(spelling)
 
 
 def _local(site: Site, shape: Expr, dtype: Expr | None = None) -> Expr:

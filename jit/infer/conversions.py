@@ -7,7 +7,10 @@ import numpy as np
 
 from weftline.jit import types as t
 from weftline.jit.errors import Refusal
-from weftline.jit.tree import Apply, Const, Expr, Let, Local, Read, read
+from weftline.jit.tree import Apply, Call, Const, Expr, Let, Local, Read, read, walk
+
+MAX_TUPLE_ITEMS = 1024
+_EFFECTS = ("atomic", "call_pointer")
 
 
 def constant(value: Any) -> Expr:
@@ -22,7 +25,7 @@ def constant(value: Any) -> Expr:
         for type_ in (t.PY_INT, t.UINT64):
             if fits(value, type_):
                 return Const(type_, int(value))
-        raise Refusal("this integer does not fit in 64 bits")
+        raise Refusal("this integer does not fit in 64 bits; write it as a float")
     if isinstance(value, float):
         return Const(t.PY_FLOAT, float(value))
     if isinstance(value, tuple):
@@ -33,7 +36,14 @@ def constant(value: Any) -> Expr:
 
 
 def make_tuple(items: Sequence[Expr]) -> Expr:
-    return Apply(t.Tuple(tuple(runtime(item).type for item in items)), "tuple", tuple(items))
+    type_ = t.Tuple(tuple(runtime(item).type for item in items))
+    if _count_items(type_) > MAX_TUPLE_ITEMS:
+        raise Refusal(f"a tuple holds at most {MAX_TUPLE_ITEMS} items, inner tuples' included")
+    return Apply(type_, "tuple", tuple(items))
+
+
+def _count_items(type_: t.Type) -> int:
+    return sum(1 + _count_items(x) for x in type_.items) if isinstance(type_, t.Tuple) else 0
 
 
 def item(value: Expr, position: int) -> Expr:
@@ -51,18 +61,18 @@ def items(value: Expr) -> list[Expr]:
 
 def once(value: Expr, use: Callable[[Expr], Expr]) -> Expr:
     """Build an expression that mentions `value` any number of times, but evaluates it once."""
-    if is_inert(value):
-        return use(value)
-    temporary = Local("temporary", value.type)
-    body = use(read(temporary))
-    return Let(body.type, temporary, value, body)
+    return each_once([value], lambda held: use(held[0]))
 
 
 def each_once(values: Sequence[Expr], use: Callable[[list[Expr]], Expr]) -> Expr:
     """`once` for several values, which are evaluated in order."""
-    if not values:
-        return use([])
-    return once(values[0], lambda first: each_once(values[1:], lambda rest: use([first, *rest])))
+    temporaries = [None if is_inert(x) else Local("temporary", x.type) for x in values]
+    pairs = list(zip(temporaries, values, strict=True))
+    body = use([read(temporary) if temporary else value for temporary, value in pairs])
+    for temporary, value in reversed(pairs):
+        if temporary:
+            body = Let(body.type, temporary, value, body)
+    return body
 
 
 def is_inert(value: Expr) -> bool:
@@ -70,6 +80,14 @@ def is_inert(value: Expr) -> bool:
     if isinstance(value, Apply) and value.operation in ("tuple", "extent", "item"):
         return all(map(is_inert, value.operands))
     return isinstance(value, Const | Read)
+
+
+def has_effects(value: Expr) -> bool:
+    """Whether evaluating it may do more than read memory and check subscripts."""
+    return any(
+        isinstance(node, Call) or (isinstance(node, Apply) and node.operation in _EFFECTS)
+        for node in walk([value])
+    )
 
 
 def describe(value: Expr) -> str:
@@ -167,10 +185,11 @@ def as_index(value: Expr) -> Expr:
     """An integer as Python's `int`, for a subscript or the bounds of a range."""
     if not scalar(value).is_integer:
         raise Refusal(f"expected an integer, got {value.type}")
-    if value.type == t.UINT64:  # Past 2**63 it would turn negative, and count from the end.
-        value = Apply(t.UINT64, "min", (value, Const(t.UINT64, 2**63 - 1)))
+    highest = 2**63 - 1  # Past this a uint64 would turn negative, and count from the end.
     if isinstance(value, Const):
-        return Const(t.PY_INT, value.value)
+        return Const(t.PY_INT, min(value.value, highest))
+    if value.type == t.UINT64:
+        value = Apply(t.UINT64, "min", (value, Const(t.UINT64, highest)))
     return convert(value, t.PY_INT)
 
 

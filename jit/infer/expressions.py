@@ -4,11 +4,11 @@ import ast
 import contextlib
 import inspect
 import typing
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from weftline.jit import types as t
-from weftline.jit.errors import CompileError, Refusal
-from weftline.jit.infer import builtins, mathematics, operators, places, primitives, syntax
+from weftline.jit.errors import Refusal, blaming
+from weftline.jit.infer import builtins, folding, mathematics, operators, places, primitives, syntax
 from weftline.jit.infer import conversions as c
 from weftline.jit.infer.program import Program, Site, evaluate_annotation
 from weftline.jit.infer.promotion import join
@@ -19,7 +19,11 @@ from weftline.jit.source import Source
 from weftline.jit.tree import Apply, Choice, Const, Expr
 from weftline.jit.vocabulary import Extern
 
-_RULES = builtins.RULES | mathematics.RULES | primitives.RULES
+# By identity, since what a user calls may hash and compare in any way, or not at all.
+_RULES = {
+    id(target): rule
+    for target, rule in (builtins.RULES | mathematics.RULES | primitives.RULES).items()
+}
 
 
 class Expressions:
@@ -31,13 +35,11 @@ class Expressions:
         self.state: State = {}
 
     @contextlib.contextmanager
-    def at(self, node: ast.expr | ast.stmt) -> Iterator[Site]:
+    def at(self, node: ast.expr | ast.stmt | ast.arg) -> Iterator[Site]:
         """Blame `node` for any refusal inside the block."""
         location = self.source.locate(node)
-        try:
+        with blaming(location):
             yield Site(self.program, self.source, location)
-        except Refusal as refusal:
-            raise CompileError(str(refusal), location) from None
 
     def value(self, node: ast.expr) -> Expr:
         with self.at(node) as site:
@@ -49,6 +51,19 @@ class Expressions:
             if isinstance(node, ast.BoolOp):
                 return self._short_circuit(node, node.values, self.condition)
             return c.truth(self.value(node))
+
+    def is_builtin(self, name: str) -> bool:
+        return inspect.isbuiltin(self._outer_value(name))
+
+    def _is_variable(self, name: str) -> bool:
+        return name in self.source.function.__code__.co_varnames
+
+    def _outer_value(self, name: str) -> object:
+        """The value of a global, closure variable or builtin, or None if it is none of them."""
+        with contextlib.suppress(Refusal):
+            if not self._is_variable(name):
+                return self.program.look_up(self.source, name)
+        return None
 
     def subscripts(self, node: ast.expr) -> places.Subscripts:
         if isinstance(node, ast.Tuple):
@@ -67,6 +82,8 @@ class Expressions:
         return places.Slice(*(x if x and x.type != t.NONE else None for x in bounds))
 
     def _type(self, site: Site, node: ast.expr) -> Expr:
+        if (exact := folding.exact_integer(node, self._outer_value)) is not None:
+            return c.constant(exact)
         match node:
             case ast.Constant(value):
                 return c.constant(value)
@@ -104,7 +121,7 @@ class Expressions:
             raise Refusal(entry.reason)
         if entry is not None:
             return entry.read()
-        if name in self.source.function.__code__.co_varnames:
+        if self._is_variable(name):
             raise Refusal(f"'{name}' may be read before it is assigned")
         return c.constant(self.program.look_up(self.source, name))
 
@@ -154,8 +171,7 @@ class Expressions:
         else:
             callee = self.value(node.func)
         target = callee.value if isinstance(callee, Const) else None
-        if rule is None and isinstance(target, Hashable):
-            rule = _RULES.get(target)
+        rule = rule or _RULES.get(id(target))
         arguments = [self._argument(target, at, part) for at, part in enumerate(node.args)]
         if not all(keyword.arg for keyword in node.keywords):
             raise Refusal("unpacking with `**` is not supported in compiled code")

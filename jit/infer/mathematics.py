@@ -71,8 +71,9 @@ def _scale(factor: float) -> Rule:
 
 
 def _hypot(site: Site, first: Expr, /, *rest: Expr) -> Expr:
+    first, *others = _floats(first, *rest)
     magnitude = float_operation("intrinsic", "fabs", first)
-    return functools.reduce(functools.partial(float_operation, "libm", "hypot"), rest, magnitude)
+    return functools.reduce(functools.partial(float_operation, "libm", "hypot"), others, magnitude)
 
 
 def _ldexp(site: Site, x: Expr, exponent: Expr, /) -> Expr:
@@ -84,8 +85,32 @@ def _ldexp(site: Site, x: Expr, exponent: Expr, /) -> Expr:
     return Apply(x.type, "libm", (x, c.convert(exponent, t.INT32)), "ldexp")
 
 
+def _frexp(site: Site, x: Expr, /) -> Expr:
+    c.scalar(x)
+    (x,) = _floats(x)
+    return Apply(t.Tuple((x.type, t.PY_INT)), "frexp", (x,))
+
+
+def _integer(value: Expr) -> Expr:
+    return c.convert(value, t.PY_INT) if value.type == t.PY_BOOL else c.as_index(value)
+
+
 def _on_integers(helper: Compilable) -> Rule:
-    return lambda site, *values: site.call(helper, *map(c.as_index, values))
+    return lambda site, *values: site.call(helper, *map(_integer, values))
+
+
+def _across_integers(helper: Compilable, identity: int) -> Rule:
+    def rule(site: Site, *values: Expr) -> Expr:
+        start: Expr = integer(identity)
+        return functools.reduce(functools.partial(site.call, helper), map(_integer, values), start)
+
+    return rule
+
+
+def _perm(site: Site, n: Expr, k: Expr | None = None, /) -> Expr:
+    if k is None or k.type == t.NONE:
+        return site.call(arithmetic.factorial, _integer(n))
+    return site.call(arithmetic.perm, _integer(n), _integer(k))
 
 
 _LIBM_UNARY = """acos acosh asin asinh atan atanh cbrt cos cosh erf erfc exp2 expm1 lgamma log10
@@ -97,24 +122,26 @@ _BY_NAME: dict[str, Rule] = {
     **{name: _unary("intrinsic", name) for name in ("fabs", "sqrt")},
     **{name: _binary("intrinsic", name) for name in ("copysign", "pow")},
     **{name: functools.partial(to_integer, name) for name in ("ceil", "floor", "trunc")},
-    **{
-        name: _on_integers(getattr(arithmetic, name))
-        for name in ("comb", "factorial", "gcd", "isqrt", "lcm", "perm")
-    },
+    **{name: _on_integers(getattr(arithmetic, name)) for name in ("comb", "factorial", "isqrt")},
     "degrees": _scale(180 / math.pi),
     "exp": _polynomial(vectormath.exp32, vectormath.exp64),
     "fma": lambda site, x, y, z, /: float_operation("intrinsic", "fma", x, y, z),
+    "frexp": _frexp,
     "gamma": _unary("libm", "tgamma"),
+    "gcd": _across_integers(arithmetic.gcd, 0),
     "hypot": _hypot,
     "isclose": lambda site, a, b, **limits: site.call(arithmetic.isclose, a, b, **limits),
     "isfinite": functools.partial(_classify, "lt"),
     "isinf": functools.partial(_classify, "eq"),
     "isnan": _isnan,
+    "lcm": _across_integers(arithmetic.lcm, 1),
     "ldexp": _ldexp,
     "log": _log,
     "modf": lambda site, x, /: site.call(arithmetic.modf, *_floats(x)),
+    "perm": _perm,
     "radians": _scale(math.pi / 180),
     "tanh": _polynomial(vectormath.tanh32, vectormath.tanh64),
+    "ulp": lambda site, x, /: site.call(arithmetic.ulp, *_floats(x)),
 }
 
 RULES: dict[object, Rule] = {

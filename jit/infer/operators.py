@@ -1,8 +1,7 @@
 """The typing of Python's operators, which follows NumPy's."""
 
-import contextlib
+import functools
 import operator
-from collections.abc import Callable
 
 from weftline.jit import arithmetic, layout
 from weftline.jit import types as t
@@ -12,10 +11,13 @@ from weftline.jit.infer.conversions import (
     constant,
     convert,
     describe,
+    each_once,
     fits,
+    items,
     lane,
     once,
 )
+from weftline.jit.infer.folding import fold
 from weftline.jit.infer.program import Site
 from weftline.jit.infer.promotion import join, promote
 from weftline.jit.tree import Apply, Const, Expr, integer
@@ -24,13 +26,12 @@ from weftline.jit.tree import Apply, Const, Expr, integer
 _BITWISE = ("and_", "or_", "xor")
 _SHIFTS = ("lshift", "rshift")
 _ON_FLOATS = {"floordiv": arithmetic.float_floor_divide, "mod": arithmetic.float_modulo}
-_LONGEST_FOLDED_SHIFT = 64
 
 
 def binary(site: Site, operation: str, left: Expr, right: Expr) -> Expr:
     if isinstance(left.type, t.Pointer) and operation == "add":
         return advance(left, right)
-    if folded := _fold(operation, left, right):
+    if folded := fold(operation, left, right):
         return folded
     element = _operand_type(operation, promote(lane(left), lane(right)))
     if operation == "truediv" and element.kind != "f":
@@ -71,41 +72,25 @@ def _shaped_like(left: Expr, right: Expr, element: t.Scalar) -> t.Type:
     return t.with_element(left.type if isinstance(left.type, t.Vector) else right.type, element)
 
 
-def _fold(operation: str, *operands: Expr) -> Expr | None:
-    """Python's own answer for Python constants, where that is a number in range."""
-    numbers = [x.value for x in operands if isinstance(x, Const) and lane(x).weak]
-    if len(numbers) != len(operands):
-        return None
-    if operation in ("pow", "lshift") and numbers[1] > _LONGEST_FOLDED_SHIFT:
-        return None
-    compute: Callable[..., object] = getattr(operator, operation)
-    with contextlib.suppress(ArithmeticError, TypeError, ValueError, Refusal):
-        if isinstance(result := compute(*numbers), int | float):
-            return constant(result)
-    return None
-
-
 def unary(operation: str, operand: Expr) -> Expr:
     element = lane(operand)
     if element == t.PY_BOOL:
         operand, element = convert(operand, t.PY_INT), t.PY_INT
-    if operation == "neg" and isinstance(operand, Const) and operand.value == 2**63:
-        return integer(-(2**63))  # The literal alone was too large for a Python `int` here.
     if element.kind == {"invert": "f", "neg": "b", "pos": "b"}.get(operation):
         raise Refusal(f"this operator is not defined for {element}")
     if operation == "pos":
         return operand
-    return _fold(operation, operand) or Apply(operand.type, operation, (operand,))
+    return fold(operation, operand) or Apply(operand.type, operation, (operand,))
 
 
 def compare(operation: str, left: Expr, right: Expr) -> Expr:
     if operation in ("is_", "is_not"):
         return _identity(operation, left, right)
     if isinstance(left, Const) and isinstance(right, Const) and left.type == right.type == t.STATIC:
-        if operation not in ("eq", "ne"):
-            raise Refusal(f"{describe(left)} and {describe(right)} have no order")
-        return constant(bool(getattr(operator, operation)(left.value, right.value)))
-    if folded := _fold(operation, left, right):
+        return _compare_objects(operation, left, right)
+    if isinstance(left.type, t.Tuple) and isinstance(right.type, t.Tuple):
+        return each_once([left, right], lambda held: _compare_tuples(operation, *held))
+    if folded := fold(operation, left, right):
         return folded
     a, b = lane(left), lane(right)
     result = _shaped_like(left, right, t.PY_BOOL if a.weak and b.weak else t.BOOL)
@@ -120,6 +105,32 @@ def compare(operation: str, left: Expr, right: Expr) -> Expr:
     return Apply(result, operation, (convert(left, type_), convert(right, type_)))
 
 
+def _compare_objects(operation: str, left: Const, right: Const) -> Expr:
+    """As in `x.dtype == np.float32`."""
+    both = f"{describe(left)} and {describe(right)}"
+    if operation not in ("eq", "ne"):
+        raise Refusal(f"{both} have no order")
+    try:
+        return constant(bool(getattr(operator, operation)(left.value, right.value)))
+    except Exception as error:
+        raise Refusal(f"{both} cannot be compared: {error}") from None
+
+
+def _compare_tuples(operation: str, left: Expr, right: Expr) -> Expr:
+    """As in `x.shape == y.shape`."""
+    if operation not in ("eq", "ne"):
+        raise Refusal("tuples can only be compared with == and !=")
+    ours, theirs = items(left), items(right)
+    if len(ours) != len(theirs):
+        return constant(operation == "ne")
+    combine = "and_" if operation == "eq" else "or_"
+    return functools.reduce(
+        lambda so_far, answer: Apply(t.PY_BOOL, combine, (so_far, convert(answer, t.PY_BOOL))),
+        map(functools.partial(compare, operation), ours, theirs),
+        constant(operation == "eq"),
+    )
+
+
 def _holds(common: t.Scalar, value: Expr) -> bool:
     if isinstance(value, Const):
         return fits(value.value, common)
@@ -131,6 +142,8 @@ def _identity(operation: str, left: Expr, right: Expr) -> Expr:
         common = t.OPAQUE if t.OPAQUE in (left.type, right.type) else join([left, right])
         operands = (convert(left, common), convert(right, common))
         return Apply(t.PY_BOOL, "eq" if operation == "is_" else "ne", operands)
+    if isinstance(left, Const) and isinstance(right, Const) and left.type == right.type == t.STATIC:
+        return constant(getattr(operator, operation)(left.value, right.value))
     if t.NONE not in (left.type, right.type):
         raise Refusal("`is` compares pointers, or a value with None; use == for numbers")
     answer = constant((left.type == right.type) == (operation == "is_"))

@@ -1,7 +1,6 @@
 """Subscripts and fields: views of arrays, items of tuples, and addresses to load and store."""
 
 import dataclasses
-import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -13,6 +12,8 @@ from weftline.jit.infer.conversions import (
     coerce,
     convert,
     describe,
+    each_once,
+    has_effects,
     item,
     items,
     once,
@@ -122,7 +123,7 @@ def _view(site: Site, array: Expr, subscripts: Subscripts) -> Expr:
     if len(subscripts) > array.type.ndim:
         raise Refusal(f"{len(subscripts)} subscripts are too many for {array.type}")
 
-    def narrow(whole: Expr) -> Expr:
+    def narrow(whole: Expr, subscripts: Subscripts) -> Expr:
         view, kept = whole, 0
         for axis, chosen in enumerate(subscripts):
             if isinstance(chosen, Slice):
@@ -133,7 +134,30 @@ def _view(site: Site, array: Expr, subscripts: Subscripts) -> Expr:
                 view = _take(view, kept, index)
         return view
 
-    return narrow(array) if _is_row(array) else once(array, narrow)
+    parts = [x for chosen in subscripts for x in _parts(chosen) if x]
+    if any(map(has_effects, parts)) or any(map(_has_varying_step, subscripts)):
+        # Python evaluates all of them, from left to right, before it checks any.
+        return each_once([array, *parts], lambda x: narrow(x[0], _refill(subscripts, x[1:])))
+    if _is_row(array):
+        return narrow(array, subscripts)
+    return once(array, lambda whole: narrow(whole, subscripts))
+
+
+def _parts(chosen: Expr | Slice) -> Sequence[Expr | None]:
+    return chosen if isinstance(chosen, Slice) else [chosen]
+
+
+def _has_varying_step(chosen: Expr | Slice) -> bool:
+    return isinstance(chosen, Slice) and not isinstance(chosen.step, Const | None)
+
+
+def _refill(subscripts: Subscripts, parts: Sequence[Expr]) -> Subscripts:
+    """The same subscripts, made of other expressions."""
+    rest = iter(parts)
+    return [
+        Slice(*(x and next(rest) for x in chosen)) if isinstance(chosen, Slice) else next(rest)
+        for chosen in subscripts
+    ]
 
 
 def _take(array: Expr, axis: int, index: Expr) -> Expr:
@@ -175,20 +199,23 @@ def checked_step(site: Site, step: Expr) -> Expr:
 def _tuple_item(site: Site, value: Expr, position: Expr) -> Expr:
     assert isinstance(value.type, t.Tuple)
     length, position = len(value.type.items), as_index(position)
-    if isinstance(position, Const) or length == 0:
-        if length == 0 or not -length <= static(position, "") < length:
-            raise Refusal(f"this index is out of range for a tuple of {length}")
-        return item(value, static(position, "") % length)
+    if length == 0 or (isinstance(position, Const) and not -length <= position.value < length):
+        raise Refusal(f"this index is out of range for a tuple of {length}")
+    if isinstance(position, Const):
+        return item(value, position.value % length)
 
     def pick(options: list[Expr], index: Expr) -> Expr:
         common = join(options)
         scalar(convert(options[0], common))
 
-        def prefer(other: Expr, at: int) -> Expr:
-            chosen = Apply(t.PY_BOOL, "eq", (index, integer(at)))
-            return Apply(common, "select", (chosen, convert(options[at], common), other))
+        def among(low: int, high: int) -> Expr:
+            if high - low == 1:
+                return convert(options[low], common)
+            middle = (low + high) // 2
+            below = Apply(t.PY_BOOL, "lt", (index, integer(middle)))
+            return Apply(common, "select", (below, among(low, middle), among(middle, high)))
 
-        return functools.reduce(prefer, range(1, length), convert(options[0], common))
+        return among(0, length)
 
     checked = Index(t.PY_INT, position, integer(length), 0, site.location)
     return once(value, lambda held: once(checked, lambda index: pick(items(held), index)))

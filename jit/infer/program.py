@@ -74,12 +74,12 @@ class Program:
     def attribute(self, holder: object, name: str) -> object:
         """The value of an attribute of a module, class or other Python object."""
         try:
-            value = getattr(holder, name)
-        except AttributeError as error:
-            raise Refusal(str(error)) from None
+            value, again = getattr(holder, name), getattr(holder, name)
+        except Exception as error:  # A property may raise anything.
+            raise Refusal(f"cannot read '{name}': {error}") from None
         if inspect.ismodule(holder) and holder.__name__ in ("math", "numpy", "weftline.jit"):
             return value
-        if isinstance(holder, dict) or getattr(holder, name) is not value:
+        if isinstance(holder, dict) or again is not value:
             raise Refusal(f"'{name}' is computed on each use; pass its value as an argument")
         return self._assume(holder, name, value)
 
@@ -92,9 +92,10 @@ class Program:
 def evaluate_annotation(source: Source, annotation: Any) -> Any:
     if not isinstance(annotation, str):
         return annotation
-    names = inspect.getclosurevars(source.function).nonlocals if source.function.__closure__ else {}
+    function = source.function
     try:
-        return eval(annotation, source.function.__globals__, dict(names))
+        names = inspect.getclosurevars(function).nonlocals if function.__closure__ else {}
+        return eval(annotation, function.__globals__, dict(names))
     except Exception as error:
         raise Refusal(f"cannot evaluate the type {annotation}: {error}") from None
 
@@ -103,7 +104,7 @@ def declared_type(source: Source, annotation: Any) -> t.Type | None:
     """The type that an annotation imposes. Any that says less, such as `float`, is only a hint."""
     try:
         type_ = type_of(evaluate_annotation(source, annotation))
-    except Refusal:
+    except (Refusal, IndexError, TypeError):  # The last two are from a `Callable` that is vague.
         return None
     return type_ if _is_exact(type_) else None
 
@@ -117,7 +118,7 @@ def _is_exact(type_: t.Type) -> bool:
 
 
 def _is_ours(source: Source) -> bool:
-    return source.function.__module__.startswith("weftline.jit.")
+    return (source.function.__module__ or "").startswith("weftline.jit.")
 
 
 @dataclass

@@ -1,6 +1,8 @@
 """The syntax that compiled code may use. Whatever is not listed here is refused."""
 
 import ast
+from collections import Counter
+from collections.abc import Iterable
 
 from weftline.jit.errors import CompileError
 from weftline.jit.source import Source
@@ -85,3 +87,9 @@ def _check(source: Source, node: ast.AST, nearest: ast.expr | ast.stmt) -> None:
     for child in ast.iter_child_nodes(node):
         if not (isinstance(node, ast.AnnAssign) and child is node.annotation):
             _check(source, child, nearest)
+
+
+def assigned_names(parts: Iterable[ast.AST]) -> Counter[str]:
+    """How many times the code assigns each name."""
+    names = (node for part in parts for node in ast.walk(part) if isinstance(node, ast.Name))
+    return Counter(name.id for name in names if isinstance(name.ctx, ast.Store))

@@ -4,7 +4,7 @@ A variable's type may change from one assignment to the next, as in Python. It g
 each type, and each path that enters a join ends by moving the value to the slot they agree on.
 """
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import NamedTuple
 
 from weftline.jit import types as t
@@ -76,6 +76,15 @@ def _same(a: Binding, b: Binding) -> bool:
 
 def slots_of(state: State) -> list[Local]:
     return [entry.local for entry in state.values() if isinstance(entry, Binding)]
+
+
+def without_values(state: State, names: Container[str]) -> State:
+    """The state with these numbers known by their types alone."""
+    general = dict(state)
+    for name, entry in state.items():
+        if name in names and isinstance(entry, Binding) and isinstance(entry.local.type, t.Scalar):
+            general[name] = Binding(entry.local)
+    return general
 
 
 def is_settled(before: State, after: State) -> bool:

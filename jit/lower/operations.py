@@ -77,6 +77,14 @@ def _libm(b: Builder, node: Apply, *operands: Parts) -> Parts:
     return [call]
 
 
+@_rule
+def _frexp(b: Builder, node: Apply, value: Parts) -> Parts:
+    name = "frexpf" if node.operands[0].type == t.FLOAT32 else "frexp"
+    exponent = b.allocate(I32)
+    fraction = b.call_named(name, value[0].type, value[0], exponent)
+    return [fraction, b.sext(b.fetch(exponent, I32), I64)]
+
+
 # Tuples
 
 
