@@ -9,9 +9,8 @@ from weftline.jit import types as t
 from weftline.jit.analysis.effects import Effects, effects_of
 from weftline.jit.analysis.footprint import check_footprint
 from weftline.jit.errors import CompileError, Location, blaming
-from weftline.jit.infer.program import Assumption, Program
+from weftline.jit.infer.program import Assumption, Program, c_signature
 from weftline.jit.infer.statements import type_function
-from weftline.jit.layout import signature_of
 from weftline.jit.lower.module import Module
 from weftline.jit.raising import FaultSite
 from weftline.jit.source import Source
@@ -56,7 +55,7 @@ def lower_library(exports: Mapping[str, Source]) -> str:
     program, module = Program(type_function), Module(inline_all=False)
     for symbol, source in exports.items():
         with _compiling(source):
-            module.export(symbol, program.c_function(source, signature_of(source.function)))
+            module.export(symbol, program.c_function(source, c_signature(source)))
     return str(module)
 
 

@@ -181,6 +181,10 @@ class Function:
             for node in walk(self.body)
         )
 
+    @cached_property
+    def changes_memory(self) -> bool:
+        return may_change_memory(self.body)
+
 
 def children(node: Node) -> Iterator[Node]:
     for value in vars(node).values():
@@ -205,6 +209,14 @@ def assigned(nodes: Iterable[Node]) -> Iterator[Local]:
         match node:
             case Assign(local) | Let(_, local) | For(counter=local) | Reduce(local):
                 yield local
+
+
+def may_change_memory(nodes: Iterable[Node]) -> bool:
+    return any(
+        (isinstance(node, Apply) and node.operation in ("store", "atomic", "call_pointer"))
+        or (isinstance(node, Call) and node.function.changes_memory)
+        for node in walk(nodes)
+    )
 
 
 def read(local: Local) -> Read:

@@ -15,7 +15,7 @@ from weftline.jit.infer import operators, places
 from weftline.jit.infer.program import Site
 from weftline.jit.infer.promotion import join
 from weftline.jit.layout import type_of
-from weftline.jit.tree import Apply, Const, Expr, integer
+from weftline.jit.tree import Apply, Const, Expr, integer, may_change_memory
 
 Rule = Callable[..., Expr]
 """Takes the site and the call's arguments. Its signature is the one that callers must match."""
@@ -108,7 +108,7 @@ def _type(site: Site, value: Expr, /) -> Expr:
 
 def _type_instead_of(value: Expr, spelling: object) -> Expr:
     """A type exists only while compiling, so the value that it was asked of is never evaluated."""
-    if c.has_effects(value):
+    if may_change_memory([value]):
         raise Refusal("assign this value to a name before asking for its type")
     return c.constant(spelling)
 

@@ -7,10 +7,9 @@ import numpy as np
 
 from weftline.jit import types as t
 from weftline.jit.errors import Refusal
-from weftline.jit.tree import Apply, Call, Const, Expr, Let, Local, Read, read, walk
+from weftline.jit.tree import Apply, Const, Expr, Let, Local, Read, read
 
 MAX_TUPLE_ITEMS = 1024
-_EFFECTS = ("atomic", "call_pointer")
 
 
 def constant(value: Any) -> Expr:
@@ -80,14 +79,6 @@ def is_inert(value: Expr) -> bool:
     if isinstance(value, Apply) and value.operation in ("tuple", "extent", "item"):
         return all(map(is_inert, value.operands))
     return isinstance(value, Const | Read)
-
-
-def has_effects(value: Expr) -> bool:
-    """Whether evaluating it may do more than read memory and check subscripts."""
-    return any(
-        isinstance(node, Call) or (isinstance(node, Apply) and node.operation in _EFFECTS)
-        for node in walk([value])
-    )
 
 
 def describe(value: Expr) -> str:

@@ -10,10 +10,10 @@ from weftline.jit import types as t
 from weftline.jit.errors import Refusal, blaming
 from weftline.jit.infer import builtins, folding, mathematics, operators, places, primitives, syntax
 from weftline.jit.infer import conversions as c
-from weftline.jit.infer.program import Program, Site, evaluate_annotation
+from weftline.jit.infer.program import Program, Site, c_signature, evaluate_annotation
 from weftline.jit.infer.promotion import join
 from weftline.jit.infer.variables import State, Unreadable
-from weftline.jit.layout import signature_of, type_of
+from weftline.jit.layout import type_of
 from weftline.jit.markers import Compilable
 from weftline.jit.source import Source
 from weftline.jit.tree import Apply, Choice, Const, Expr
@@ -211,7 +211,7 @@ class Expressions:
             return primitives.extern_pointer(target)
         if not isinstance(target, Compilable):
             return value
-        signature = signature_of(target._source.function)
+        signature = c_signature(target._source)
         function = self.program.c_function(target._source, signature)
         return Apply(signature, "function", (), function)
 

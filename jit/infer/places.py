@@ -13,7 +13,6 @@ from weftline.jit.infer.conversions import (
     convert,
     describe,
     each_once,
-    has_effects,
     item,
     items,
     once,
@@ -23,7 +22,7 @@ from weftline.jit.infer.conversions import (
 from weftline.jit.infer.operators import advance
 from weftline.jit.infer.program import Site
 from weftline.jit.infer.promotion import join
-from weftline.jit.tree import Apply, Choice, Const, Expr, Index, Read, integer
+from weftline.jit.tree import Apply, Choice, Const, Expr, Index, Read, integer, may_change_memory
 
 _HIGHEST = 2**63 - 1
 
@@ -135,7 +134,7 @@ def _view(site: Site, array: Expr, subscripts: Subscripts) -> Expr:
         return view
 
     parts = [x for chosen in subscripts for x in _parts(chosen) if x]
-    if any(map(has_effects, parts)) or any(map(_has_varying_step, subscripts)):
+    if may_change_memory(parts) or any(map(_has_varying_step, subscripts)):
         # Python evaluates all of them, from left to right, before it checks any.
         return each_once([array, *parts], lambda x: narrow(x[0], _refill(subscripts, x[1:])))
     if _is_row(array):

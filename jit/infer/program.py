@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from weftline.jit import types as t
 from weftline.jit.errors import CompileError, Location, Refusal
 from weftline.jit.infer.conversions import coerce, constant, each_once, runtime
-from weftline.jit.layout import type_of
+from weftline.jit.layout import signature_of, type_of
 from weftline.jit.markers import Compilable
 from weftline.jit.source import Source
 from weftline.jit.tree import Call, Expr, Function
@@ -98,6 +98,15 @@ def evaluate_annotation(source: Source, annotation: Any) -> Any:
         return eval(annotation, function.__globals__, dict(names))
     except Exception as error:
         raise Refusal(f"cannot evaluate the type {annotation}: {error}") from None
+
+
+def c_signature(source: Source) -> t.Signature:
+    try:
+        return signature_of(source.function)
+    except Refusal:
+        raise
+    except Exception as error:  # An annotation is arbitrary Python.
+        raise Refusal(f"cannot evaluate the annotations of {source.name}: {error}") from None
 
 
 def declared_type(source: Source, annotation: Any) -> t.Type | None:

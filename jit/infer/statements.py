@@ -26,6 +26,9 @@ from weftline.jit.infer.variables import (
 from weftline.jit.source import Source
 from weftline.jit.tree import Const, Expr, Local, Stmt
 
+# A loop's body is typed a few times for each time that the loop around it is.
+_MAX_TRIPS = 4096
+
 
 def type_function(program: Program, source: Source, arguments: Sequence[t.Type]) -> tree.Function:
     syntax.check_syntax(source)
@@ -52,6 +55,7 @@ class _Statements:
         self.output: list[Stmt] = []
         self.reachable = True
         self.loops: list[_Loop] = []
+        self.trips = 0
 
     def function(self, arguments: Sequence[t.Type]) -> tree.Function:
         definition, spelled = self.source.definition, self.source.definition.args
@@ -182,6 +186,9 @@ class _Statements:
         entry, depth = Edge(self.types.state, self.output), len(self.loops)
         head, reductions = entry.state, self.reductions
         while True:
+            self.trips += 1
+            if self.trips > _MAX_TRIPS:
+                raise Refusal("these loops are nested too deeply to compile")
             loop, accumulators = _Loop(parallel), dict(reductions.accumulators)
             self.loops.append(loop)
             self.types.state, self.output = dict(head), loop.body
