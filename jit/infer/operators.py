@@ -33,6 +33,9 @@ def binary(site: Site, operation: str, left: Expr, right: Expr) -> Expr:
         return advance(left, right)
     if folded := fold(operation, left, right):
         return folded
+    if operation != "truediv":
+        _check_huge_constant(left, lane(right))
+        _check_huge_constant(right, lane(left))
     element = _operand_type(operation, promote(lane(left), lane(right)))
     if operation == "truediv" and element.kind != "f":
         element = t.PY_FLOAT if element.weak else t.FLOAT64
@@ -54,6 +57,13 @@ def binary(site: Site, operation: str, left: Expr, right: Expr) -> Expr:
         power = arithmetic.natural_power if natural else arithmetic.integer_power
         return site.call(power, left, right)
     return Apply(type_, operation, (left, right))
+
+
+def _check_huge_constant(value: Expr, partner: t.Scalar) -> None:
+    """A literal from 2**63 up is a uint64, so with a signed partner it would quietly be a float."""
+    huge = isinstance(value, Const) and value.type == t.UINT64 and value.value >= 2**63
+    if huge and partner.kind == "i" and not partner.weak:
+        raise Refusal(f"this constant is out of bounds for {partner}; cast that to np.uint64")
 
 
 def _operand_type(operation: str, common: t.Scalar) -> t.Scalar:

@@ -12,7 +12,7 @@ BITS = 64
 
 
 def agree(kernel, *arguments):
-    """The kernel returns what the plain function does, type included, and leaves the same arrays."""
+    """Whether the kernel and the plain function leave the same result, type and arrays."""
     outcomes = []
     for function in (kernel, kernel.__wrapped__):
         copies = [x.copy() if isinstance(x, np.ndarray) else x for x in arguments]

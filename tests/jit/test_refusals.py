@@ -114,6 +114,7 @@ y = «~f» → not defined for
 y = «-(x[0] > 0)» → not defined for
 y = «(x[0] > 0) - (x[1] > 0)» → cannot be subtracted
 y = «x[0] + 256» → out of bounds for uint8
+y = «np.int64(n) * 0x9E3779B97F4A7C15» → out of bounds for int64
 «x[0]» = -1 → out of bounds for uint8
 y = «n is f» → use ==
 y = «x.shape < m.shape» → == and !=
