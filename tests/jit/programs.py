@@ -57,8 +57,10 @@ def spell(type_):
 
 def result_type(expression, *types):
     """The type that Python gives for operands `x` and `y` of these types, or None if it refuses."""
+    operands = {name: type_(1) for name, type_ in zip("xy", types, strict=False)}
     try:
-        return type(eval(expression, {n: type_(1) for n, type_ in zip("xy", types, strict=False)}))
+        with np.errstate(all="ignore"):
+            return type(eval(expression, operands))
     except TypeError:
         return None
 
