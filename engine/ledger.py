@@ -5,6 +5,7 @@ that were waiting at that moment, through their inboxes, and its pusher, which i
 
 Ctrl-C, or a finalizer that waits, can cut in anywhere here. So every step may be repeated, and a
 failure is reported only once its error is on the way: an interrupt then has that as its context.
+Loops run over `dict(...)` snapshots; `dict.copy` can itself be corrupted by a finalizer.
 """
 
 import ctypes
@@ -82,7 +83,7 @@ class Ledger:
     def _raise_where(self, covers: Callable[[Record], bool], inbox: Failures) -> None:
         with self._lock:
             self._absorb()
-            due = (pair for failures in self._due(inbox) for pair in failures.copy().items())
+            due = (pair for failures in self._due(inbox) for pair in dict(failures).items())
             self._raise({record: evidence for record, evidence in due if covers(record)})
 
     def _raise(self, failures: Failures) -> None:
@@ -100,7 +101,7 @@ class Ledger:
         if record in self._unreported:
             for failures in (
                 self._owed.setdefault(record.thread, {}),
-                *self.inboxes.copy().values(),
+                *dict(self.inboxes).values(),
             ):
                 failures[record] = evidence
             compiled.report(self._scheduler, record.address)
@@ -109,7 +110,7 @@ class Ledger:
         self._owed.get(threads.current_number(), {}).pop(record, None)
 
     def _tidy_owed(self) -> None:
-        for thread, failures in self._owed.copy().items():
+        for thread, failures in dict(self._owed).items():
             if not (failures and threads.is_live_pusher(thread)):
                 self._owed.pop(thread, None)
 
@@ -117,7 +118,7 @@ class Ledger:
         """Make a record of each new failure."""
         while self._retirement.failures:
             compiled.take_failure(self._scheduler, self._incoming)
-        for handle, held in self._incoming.copy().items():
+        for handle, held in dict(self._incoming).items():
             address = memory.payload(Handle, handle).failure
             failure, parts = memory.view(Failure, address), Parts(*held)
             cause, queue = cause_of(failure, parts), self._pools.by_address[failure.queue]

@@ -133,7 +133,7 @@ class Pools:
         if janitor_too:
             compiled.dismiss_janitor(self._address)
             posts.append(self._janitor)
-        for thread in [thread for each in posts for thread in each.copy().values()]:
+        for thread in [thread for each in posts for thread in dict(each).values()]:
             if thread is not threading.current_thread():  # A finalizer can close an engine.
                 thread.join()
 

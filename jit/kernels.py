@@ -78,7 +78,7 @@ class Kernel(Compilable, memory.carrier(dispatch.KernelState)):  # type: ignore[
         return variant
 
     def _find_fitting(self, types: tuple[t.Type, ...], key: bytes) -> Variant | None:
-        for compiled, variant in self._by_types.copy().items():
+        for compiled, variant in dict(self._by_types).items():
             if arguments.fit(types, key, compiled):
                 return variant
         return None
@@ -86,7 +86,7 @@ class Kernel(Compilable, memory.carrier(dispatch.KernelState)):  # type: ignore[
     def _forget_stale(self) -> None:
         tables: tuple[dict[Any, Variant], ...] = (self._by_types, self._by_key)
         for table in tables:
-            for key, variant in table.copy().items():
+            for key, variant in dict(table).items():
                 if not variant.is_current():
                     table.pop(key, None)
 

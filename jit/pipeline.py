@@ -8,6 +8,7 @@ from weftline.jit import abi, tree
 from weftline.jit import types as t
 from weftline.jit.analysis.effects import Effects, effects_of
 from weftline.jit.analysis.footprint import check_footprint
+from weftline.jit.analysis.intent import intended_writes
 from weftline.jit.errors import CompileError, Location, blaming
 from weftline.jit.infer.program import Assumption, Program, c_signature
 from weftline.jit.infer.statements import type_function
@@ -32,6 +33,9 @@ def lower_kernel(symbol: str, source: Source, arguments: Sequence[t.Type]) -> Lo
         _check_result(kernel)
         check_footprint(kernel, {})
         effects = effects_of(kernel)
+        if not any(isinstance(node, tree.Return) for node in tree.walk(kernel.body)):
+            arrays = {at for at, type_ in enumerate(arguments) if isinstance(type_, t.Array)}
+            effects = effects._replace(writes=effects.writes | (intended_writes(source) & arrays))
         module.add_kernel_entry(symbol, kernel)
     assumptions = [*program.assumptions.values()]
     return LoweredKernel(
@@ -66,5 +70,7 @@ def _compiling(source: Source) -> Iterator[None]:
     try:
         with blaming(location):
             yield
+    except CompileError as error:  # The compiler's own frames would bury the user's line.
+        raise error.with_traceback(None) from None
     except RecursionError:
         raise CompileError("this code is nested too deeply to compile", location) from None

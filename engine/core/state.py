@@ -279,7 +279,7 @@ class Admission(Struct, align=CACHE_LINE):
 
 
 class Retirement(Struct, align=CACHE_LINE):
-    """The workers' side of a scheduler: lock-free stacks, emptied whole or by one thread at a time."""
+    """The workers' side of a scheduler: lock-free stacks, emptied whole or by one thread."""
 
     operators: Atomic[Operator | None]
     failures: Atomic[Failure | None]

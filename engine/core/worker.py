@@ -100,7 +100,7 @@ def run_one_queued(queue: Queue) -> bool:
     sync.acquire(queue.lock)
     operator = queues.remove_best(queue)
     sync.release(queue.lock)
-    return bool(operator is not None and run_inline(operator))
+    return operator is not None and run_inline(operator)
 
 
 @function

@@ -213,7 +213,11 @@ def _astype(vector: Expr, site: Site, element: Expr, /) -> Expr:
 def _shuffle(vector: Expr, site: Site, other: Expr, lanes: Expr, /) -> Expr:
     assert isinstance(vector.type, t.Vector)
     chosen, available = c.static(lanes, "the lanes"), range(2 * vector.type.lanes)
-    if not (isinstance(chosen, tuple) and chosen and all(at in available for at in chosen)):
+    if not (
+        isinstance(chosen, tuple)
+        and chosen
+        and all(type(at) is int and at in available for at in chosen)
+    ):
         raise Refusal(f"the lanes must be a tuple of numbers below {len(available)}")
     operands = (vector, c.convert(other, vector.type))
     return Apply(t.Vector(vector.type.element, len(chosen)), "shuffle", operands, chosen)

@@ -17,6 +17,7 @@ from weftline.jit.source import Source
 from weftline.jit.tree import Call, Expr, Function
 
 Typer = Callable[["Program", Source, Sequence[t.Type]], Function]
+_BOOLS = {t.BOOL, t.PY_BOOL}
 
 
 class Assumption(NamedTuple):
@@ -51,7 +52,7 @@ class Program:
         function = self.specialise(source, signature.parameters)
         if function.needs_context:
             raise Refusal(f"{source.name} can raise, so it cannot be called through a pointer")
-        if function.result != signature.result:
+        if function.result != signature.result and {function.result, signature.result} != _BOOLS:
             raise Refusal(f"{source.name} returns {function.result}, not {signature.result}")
         return function
 
@@ -77,16 +78,21 @@ class Program:
             value, again = getattr(holder, name), getattr(holder, name)
         except Exception as error:  # A property may raise anything.
             raise Refusal(f"cannot read '{name}': {error}") from None
-        if inspect.ismodule(holder) and holder.__name__ in ("math", "numpy", "weftline.jit"):
+        if _is_fixed_module(holder):
             return value
         if isinstance(holder, dict) or again is not value:
             raise Refusal(f"'{name}' is computed on each use; pass its value as an argument")
         return self._assume(holder, name, value)
 
     def _assume(self, holder: object, name: str, value: object) -> object:
-        if not inspect.ismodule(value):  # Checking costs every call, and modules are not rebound.
+        if not _is_fixed_module(value):
             self.assumptions[id(holder), name] = Assumption(holder, name, value)
         return value
+
+
+def _is_fixed_module(value: object) -> bool:
+    """Each assumption is checked at every call, so none is made about these."""
+    return inspect.ismodule(value) and value.__name__ in ("math", "numpy", "weftline.jit")
 
 
 def evaluate_annotation(source: Source, annotation: Any) -> Any:

@@ -12,7 +12,16 @@ from weftline.jit import types as t
 from weftline.jit.analysis.parallel import has_loop
 from weftline.jit.errors import Location
 from weftline.jit.lower.body import Body
-from weftline.jit.lower.values import I8, I32, POINTER, Builder, Value, packed_type, part_types
+from weftline.jit.lower.values import (
+    I8,
+    I32,
+    POINTER,
+    Builder,
+    Value,
+    packed_type,
+    part_types,
+    widening_of,
+)
 from weftline.jit.raising import FaultSite
 
 
@@ -43,6 +52,7 @@ class Module:
     def export(self, symbol: str, function: tree.Function) -> None:
         inner = self.function(function)
         outer = ir.Function(self._module, inner.function_type, symbol)
+        outer.return_value.attributes = inner.return_value.attributes
         with self.defining(outer, None) as body:
             body.leave(body.builder.unpack(body.builder.call(inner, outer.args)))
 
@@ -52,6 +62,8 @@ class Module:
             result = packed_type([*status, *part_types(typed.result)])
             signature = ir.FunctionType(result, [*context, *_parameter_types(typed)])
             function = self.new_function(typed.location.function, signature)
+            if not typed.needs_context and (widening := widening_of(typed.result)):
+                function.return_value.add_attribute(widening)
             if self._inline_all and not has_loop(typed.body):
                 function.attributes.add("alwaysinline")
             self._functions[typed] = function

@@ -23,6 +23,7 @@ from weftline.jit.lower.values import (
     packed_type,
     part_types,
     suffix,
+    widening_of,
 )
 from weftline.jit.tree import Apply
 
@@ -264,7 +265,11 @@ def _extern(b: Builder, node: Apply) -> Parts:
 @_rule
 def _call_pointer(b: Builder, node: Apply, callee: Parts, *arguments: Parts) -> Parts:
     result = packed_type(part_types(node.type))
-    return b.unpack(b.call_pointer(callee[0], result, *_tuple(b, node, *arguments)))
+    call = b.call_pointer(callee[0], result, *_tuple(b, node, *arguments))
+    for position, argument in enumerate(node.operands[1:]):
+        if widening := widening_of(argument.type):
+            call.arg_attributes[position] = ir.values.ArgumentAttributes([widening])
+    return b.unpack(call)
 
 
 # Vectors

@@ -50,6 +50,13 @@ def packed_type(parts: Sequence[Any]) -> Any:
     return parts[0] if parts else ir.VoidType()
 
 
+def widening_of(type_: t.Type) -> str | None:
+    """C passes a narrow integer in a whole register, and may rely on the rest of it."""
+    if isinstance(type_, t.Scalar) and type_.size < 4:
+        return "signext" if type_.kind == "i" else "zeroext"
+    return None
+
+
 def suffix(type_: Any) -> str:
     """How a type is spelled in the name of an overloaded intrinsic."""
     if isinstance(type_, ir.VectorType):

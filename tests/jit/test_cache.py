@@ -156,6 +156,20 @@ def test_a_rebound_global_or_helper_recompiles(folder, monkeypatch, name, value,
     assert kernel(10) == 40
 
 
+def test_a_rebound_module_recompiles():
+    settings = types.ModuleType("first")
+    settings.offset = 1
+
+    @jit.kernel
+    def shifted(x):
+        return x + settings.offset
+
+    assert shifted(1) == 2
+    settings = types.ModuleType("second")
+    settings.offset = 10
+    assert shifted(1) == 11
+
+
 def test_a_changed_attribute_recompiles_every_variant(monkeypatch):
     @jit.kernel
     def shifted(x):

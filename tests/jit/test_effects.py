@@ -57,6 +57,9 @@ CASES = [
     ("for i in range(n): pass\nelse: a[0, 0] = 1", "", "a"),
     ("s = 0.0\nfor i in jit.prange(n):\n    s += a[i, 0]\n    b[i][0] = 1", "a", "b"),
     ("scratch = jit.local((2, 2)); copy(a, scratch); copy(tail(scratch), b)", "a", "b"),
+    ("if a.ndim == 2: raise ValueError\nb[0, 0] = a[0, 0, 0]", "", "b"),
+    ("assert a.ndim == 3\nrow = c[0]; end = row[1:]; end[0] += a[0, 0, 0]", "", "c"),
+    ("if a.ndim == 2: raise ValueError\nelse: copy(a, target=b[1:])", "", "b"),
 ]
 
 

@@ -643,3 +643,13 @@ def test_the_manuals_example_runs():
     manual = Path(__file__).parents[2] / "docs" / "lowlevel.md"
     (example,) = re.findall(r"```python\n(.*?)```", manual.read_text(), re.DOTALL)
     assert run_script(example).stdout == "42 2\n"
+
+
+def test_a_bool_reaches_c_as_zero_or_one():
+    @jit.function
+    def both_odd(x: i64, y: i64) -> bool:
+        return x & 1 != 0 and bool(y & 1)
+
+    address = Library([both_odd]).address(both_odd)
+    as_byte = ctypes.CFUNCTYPE(ctypes.c_uint8, ctypes.c_int64, ctypes.c_int64)(address)
+    assert [as_byte(2, 6), as_byte(3, 6), as_byte(3, 7)] == [0, 0, 1]

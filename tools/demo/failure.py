@@ -77,8 +77,7 @@ def refuse_whole_array(data: Values, out: Indices) -> None:
     labels = engine.Var("labels")
     error, raised_by = None, "push"
     try:
-        # Compiled for None, the kernel is only a `raise`, so the engine infers no write to `out`.
-        engine.push(argmax, writes=[out], args=(data, None, out))
+        engine.push(argmax, args=(data, None, out))
         engine.push(lambda: ran.append("label"), reads=[out], writes=[labels])
         engine.push(lambda: ran.append("save"), reads=[labels])
         engine.push(lambda: ran.append("unrelated"), reads=[data])

@@ -1,0 +1,149 @@
+"""Ctrl-C, a finalizer or a signal handler can cut in at any line of the engine's Python face.
+
+Each test tries every such line in turn, through the tracing hook.
+"""
+
+import contextlib
+import itertools
+import os
+import sys
+import threading
+
+import numpy as np
+import pytest
+
+from weftline import engine
+
+TIMEOUT = 20
+FACE = os.path.dirname(engine.__file__)
+
+
+class CutIn:
+    """Calls `action` before the given line, counting those that this thread runs in the engine."""
+
+    def __init__(self, step, action):
+        self._steps, self._action, self.happened = itertools.count(-step), action, False
+
+    def _trace(self, frame, event, argument):
+        if not frame.f_code.co_filename.startswith(FACE):
+            return None
+        if event == "line" and next(self._steps) == 0:
+            self.happened = True
+            self._action()
+        return self._trace
+
+    def __enter__(self):
+        self._outer = sys.gettrace()
+        sys.settrace(self._trace)
+
+    def __exit__(self, *exception):
+        sys.settrace(self._outer)
+
+
+def at_every_line(action):
+    for step in itertools.count():
+        cut = CutIn(step, action)
+        yield cut
+        if not cut.happened:
+            assert step > 2
+            return
+
+
+def press_ctrl_c():
+    raise KeyboardInterrupt
+
+
+def fail():
+    raise ValueError("expected")
+
+
+def delivers_failure(wait):
+    """Whether the failure came out of the call, itself or as the context of an interrupt."""
+    try:
+        wait()
+    except engine.OperatorError:
+        return True
+    except KeyboardInterrupt as interrupt:
+        return isinstance(interrupt.__context__, engine.OperatorError)
+    return False
+
+
+@pytest.fixture(params=["wait", "waitall"])
+def wait_for(request):
+    def wait_for(e, var):
+        return e.wait(var, timeout=TIMEOUT) if request.param == "wait" else e.waitall(TIMEOUT)
+
+    return wait_for
+
+
+def assert_poison_is_lifted(e, var):
+    version = var.version
+    e.push(int, writes=[var])
+    e.waitall(TIMEOUT)
+    assert var.version == version + 1
+
+
+def test_an_interrupted_wait_neither_loses_a_failure_nor_leaves_its_poison(wait_for):
+    with engine.Engine(workers=1) as e:
+        for cut in at_every_line(press_ctrl_c):
+            var = engine.Var()
+            e.push(fail, writes=[var])
+            with cut:
+                first = delivers_failure(lambda: wait_for(e, var))  # noqa: B023
+            assert delivers_failure(lambda: e.waitall(TIMEOUT)) or first
+            assert_poison_is_lifted(e, var)
+
+
+def test_a_wait_that_cuts_into_another_still_delivers_the_failure(wait_for):
+    with engine.Engine(workers=1) as e:
+        inner = []
+        for cut in at_every_line(lambda: inner.append(delivers_failure(e.waitall))):
+            var = engine.Var(empty=True)
+            e.push(fail, writes=[var])
+            inner.clear()
+            with cut:
+                outer = delivers_failure(lambda: wait_for(e, var))  # noqa: B023
+            assert outer or inner == [True]
+            assert_poison_is_lifted(e, var)
+
+
+def test_an_interrupted_done_never_strands_its_operator():
+    with engine.Engine(mode="naive") as e:
+        for cut in at_every_line(press_ctrl_c):
+            with contextlib.suppress(KeyboardInterrupt, engine.OperatorError), cut:
+                e.push_async(lambda done: done())
+            delivers_failure(lambda: e.waitall(TIMEOUT))
+            assert e.stats()["pending"] == 0
+
+
+@pytest.mark.parametrize("cuts_in_with", ["ctrl-c", "push"])
+def test_a_pool_whose_start_is_cut_into_has_exactly_its_threads(cuts_in_with):
+    before, engines = set(threading.enumerate()), []
+    action = press_ctrl_c if cuts_in_with == "ctrl-c" else lambda: engines[-1].push(int)
+    for cut in at_every_line(action):
+        engines.append(e := engine.Engine(workers=2))
+        with contextlib.suppress(KeyboardInterrupt), cut:
+            e.push(int)
+        together = threading.Barrier(2, timeout=TIMEOUT)
+        e.push(together.wait)
+        e.push(together.wait)
+        e.close()
+        assert set(threading.enumerate()) <= before
+
+
+def test_aliases_that_are_registered_inside_one_another_share_a_variable():
+    buffers, inner = [], []
+
+    def register_alias():
+        inner.append(np.frombuffer(buffers[-1], np.uint8))
+        engine.vars_of(inner[-1])
+
+    for cut in at_every_line(register_alias):
+        buffers.append(bytearray(400))
+        outer = np.frombuffer(buffers[-1], np.uint8)
+        with cut:
+            found = engine.vars_of(outer)
+        later = np.frombuffer(buffers[-1], np.uint8)
+        for alias in [later, *inner[-1:]] if cut.happened else [later]:
+            assert set(found) & set(engine.vars_of(alias))
+        inner.append(outer)  # Kept, so that no later step has dead arrays to clear.
