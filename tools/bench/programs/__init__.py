@@ -1,0 +1,1 @@
+"""Scripts that the benchmark runs in child processes."""

@@ -1,0 +1,28 @@
+"""Every row, in the order of the table.
+
+To add one, write a generator of cases and list it here. Its docstring's first line is its summary.
+
+    def total(rig: Rig) -> Cases:
+        '''Sum an array.'''
+        x = np.ones(rig.size(10**6, quick=100))
+        yield Case("contiguous", our_round(x), [Peer("NumPy", numpy_round(x), faster(1.5))])
+"""
+
+from weftline.tools.bench.rig import Row
+from weftline.tools.bench.rows import busy, overhead, parallel, process
+
+ROWS = (
+    Row("empty", overhead.empty_kernel),
+    Row("gated", overhead.gated),
+    Row("scaling", overhead.scaling),
+    Row("inferred", overhead.inferred),
+    Row("callable", overhead.empty_callable),
+    Row("round-trip", overhead.round_trip),
+    Row("stencil", busy.stencil),
+    Row("chain", busy.chain),
+    Row("memory", process.memory),
+    Row("start-up", process.start_up),
+    Row("tuner", parallel.tuning, shows_worst=True),
+    Row("prange", parallel.user_loops),
+    Row("first-compile", process.first_compile),
+)

@@ -1,0 +1,164 @@
+"""Rows for what one operator costs when it does next to nothing. Pushing is always timed."""
+
+import contextlib
+import time
+from collections.abc import Callable
+
+import numpy as np
+
+from weftline import jit
+from weftline.engine import Var
+from weftline.tools.bench import kernels, loops
+from weftline.tools.bench.gate import gate
+from weftline.tools.bench.harness import Case, Peer, Round, check
+from weftline.tools.bench.peers import threads
+from weftline.tools.bench.results import NO_SLOWER, faster, within
+from weftline.tools.bench.rig import Cases, Rig
+
+_SHAPES = {"1 chain": 1, "64 chains": 64}
+_READERS = 1000
+
+
+def _operators(rig: Rig) -> int:
+    return rig.size(50_000, quick=1280)
+
+
+def _slow_peer_operators(rig: Rig) -> int:
+    """Fewer, for peers that take tens of microseconds for each."""
+    return rig.size(3200, quick=64)
+
+
+def _chains(
+    rig: Rig, fn: Callable[[], object], chains: int, operators: int, *, is_gated: bool = False
+) -> Round:
+    """Operators go to the chains in turn. Each chain is the writers of one variable."""
+    engine, steps = rig.engine, -(-operators // chains)
+    variables = [Var() for _ in range(chains)]
+    order = [[var] for var in variables] * steps
+
+    def take_round() -> float:
+        push, expected = engine.push, {var.version + steps + is_gated for var in variables}
+        with gate(engine, variables) if is_gated else contextlib.nullcontext():
+            started = time.perf_counter()
+            for writes in order:
+                push(fn, writes=writes)
+            if is_gated:
+                check("operators held back", engine.stats()["pending"], len(order) + 1)
+        engine.waitall()
+        seconds = time.perf_counter() - started
+        check("versions", {var.version for var in variables}, expected)
+        return seconds / len(order)
+
+    return take_round
+
+
+def _readers(rig: Rig, fn: Callable[[], object], operators: int) -> Round:
+    """One writer and then its readers, over and over."""
+    engine, shared, batches = rig.engine, [Var()], operators // _READERS
+    total = batches * (1 + _READERS)
+
+    def take_round() -> float:
+        push, before = engine.push, engine.stats()["completed"]
+        started = time.perf_counter()
+        for _ in range(batches):
+            push(fn, writes=shared)
+            for _ in range(_READERS):
+                push(fn, reads=shared)
+        engine.waitall()
+        seconds = time.perf_counter() - started
+        check("operators run", engine.stats()["completed"] - before, total)
+        return seconds / total
+
+    return take_round
+
+
+def empty_kernel(rig: Rig) -> Cases:
+    """An empty bound kernel pushed from Python; time for each."""
+    for label, chains in _SHAPES.items():
+        peers = [
+            Peer("MXNet", rig.mxnet.chains(chains, _slow_peer_operators(rig)), faster(30)),
+            Peer("OpenMP from C", rig.openmp.chains(chains, _operators(rig)), NO_SLOWER),
+        ]
+        yield Case(label, _chains(rig, kernels.empty.bind(), chains, _operators(rig)), peers)
+
+
+def gated(rig: Rig) -> Cases:
+    """50,000 empty kernels queued behind a gate before any may run; time for each."""
+    fn, count = kernels.empty.bind(), _operators(rig)
+    for label, chains in _SHAPES.items():
+        free = Peer("no gate", _chains(rig, fn, chains, count), within(1.5))
+        yield Case(label, _chains(rig, fn, chains, count, is_gated=True), [free])
+
+
+def scaling(rig: Rig) -> Cases:
+    """Empty kernels with 10 times the operators or variables, or 1,000 readers; time for each."""
+    fn, count = kernels.empty.bind(), _operators(rig)
+    one, many = (
+        [Peer(label, _chains(rig, fn, chains, count), within(1.5))]
+        for label, chains in _SHAPES.items()
+    )
+    yield Case("10x ops, 1 chain", _chains(rig, fn, 1, 10 * count), one)
+    yield Case("10x ops, 64 chains", _chains(rig, fn, 64, 10 * count), many)
+    yield Case("640 chains", _chains(rig, fn, 640, count), many)
+    yield Case(f"{_READERS:,} readers", _readers(rig, fn, count), one)
+
+
+def inferred(rig: Rig) -> Cases:
+    """push(saxpy, args=(a, x, y)) on one element, with inferred dependencies; time for each."""
+    engine, count, kernel = rig.engine, _operators(rig), jit.kernel(loops.saxpy)
+    compiled = None if rig.numba.missing else rig.numba.compile(loops.saxpy)
+
+    def pushes(x: kernels.Array, y: kernels.Array) -> None:
+        push = engine.push
+        for _ in range(count):
+            push(kernel, args=(2.0, x, y))
+        engine.waitall()
+
+    def calls(x: kernels.Array, y: kernels.Array) -> None:
+        assert compiled is not None
+        for _ in range(count):
+            compiled(2.0, x, y)
+
+    def timed(work: Callable[[kernels.Array, kernels.Array], None]) -> float:
+        x, y = np.ones(1, np.float32), np.zeros(1, np.float32)
+        started = time.perf_counter()
+        work(x, y)
+        seconds = time.perf_counter() - started
+        check("the sum", y[0], 2 * count)
+        return seconds / count
+
+    peer = Peer("Numba", rig.numba.missing or (lambda: timed(calls)), within(5))
+    yield Case("push with args", lambda: timed(pushes), [peer])
+
+
+def empty_callable(rig: Rig) -> Cases:
+    """An empty Python callable; time for each."""
+    fewer = _slow_peer_operators(rig)
+    for label, chains in _SHAPES.items():
+        peers = [
+            Peer("ThreadPoolExecutor", threads.executor_batch(rig.workers, fewer), faster(15)),
+            Peer("Dask", threads.dask_chains(rig.workers, chains, rig.size(640, quick=64))),
+        ]
+        yield Case(label, _chains(rig, threads.nothing, chains, _operators(rig)), peers)
+
+
+def round_trip(rig: Rig) -> Cases:
+    """Push an empty kernel and wait for it; time for each."""
+    fn, count, fewer = kernels.empty.bind(), rig.size(10_000, quick=50), rig.size(1000, quick=50)
+
+    def take_round() -> float:
+        push, wait, var = rig.engine.push, rig.engine.wait, Var()
+        writes = [var]
+        started = time.perf_counter()
+        for _ in range(count):
+            push(fn, writes=writes)
+            wait(var)
+        seconds = time.perf_counter() - started
+        check("the version", var.version, count)
+        return seconds / count
+
+    peers = [
+        Peer("ThreadPoolExecutor", threads.executor_round_trips(rig.workers, fewer), faster(20)),
+        Peer("MXNet", rig.mxnet.round_trips(fewer)),
+    ]
+    yield Case("push, then wait", take_round, peers)
