@@ -10,6 +10,7 @@ from weftline.engine.engines import Engine
 from weftline.engine.errors import DeadlockError, EngineError
 from weftline.engine.ledger import FailureHandle
 from weftline.engine.native import Native
+from weftline.engine.options import in_nanoseconds
 from weftline.engine.pools import LANES
 from weftline.engine.variables import Var
 from weftline.jit import BoundKernel, Kernel, memory
@@ -30,6 +31,7 @@ _REFUSALS: dict[int, tuple[type[Exception], str]] = {
     refusals.HUGE_PRIORITY: (ValueError, "priority must fit in 32 bits, got {0!r}"),
     refusals.BAD_NAME: (TypeError, "name must be a string or None, got {type}"),
     refusals.DELETED: (EngineError, "{0!r} was deleted"),
+    refusals.TIMED_OUT: (TimeoutError, "timed out waiting for {0!r}"),
     refusals.CLOSED: (EngineError, "the engine is closed"),
     refusals.WAITS_FOR_ITSELF: (
         DeadlockError,
@@ -41,6 +43,11 @@ _REFUSALS: dict[int, tuple[type[Exception], str]] = {
 def _refuse(reason: int, culprit: object = None) -> NoReturn:
     exception, message = _REFUSALS[reason]
     raise exception(message.format(culprit, type=type(culprit).__name__))
+
+
+def wait(*, write: object = False, timeout: float | None = None) -> tuple[bool, int]:
+    """Reads the keywords of `wait`, and is named so that Python's complaints are about that."""
+    return bool(write), in_nanoseconds(timeout)
 
 
 def connect() -> None:
@@ -70,6 +77,8 @@ def connect() -> None:
         "unwrap": dependencies.unwrap,
         "attach_variables": dependencies.attach_variables,
         "after_inline": Engine._after_inline,
+        "serve_inline": Engine._serve_inline,
+        "read_wait_options": wait,
         "conclude_wait": Engine._conclude_wait,
     }
     memory.pin(compiled.runtime, objects)

@@ -23,7 +23,7 @@ from weftline.jit.markers import Compilable
 
 library = Library(
     [
-        *(push.push, push.push_async, push.push_deletion, waits.drain, waits.await_variables),
+        *(push.push, push.push_async, push.push_deletion, waits.drain, waits.wait),
         *(worker.serve_native, worker.serve_callables, worker.run_one_queued, tickets.call_done),
         *(reclaim.serve_as_janitor, reclaim.dismiss_janitor, reclaim.collect),
         *(control.create_scheduler, control.is_in_operator, control.count_operators),

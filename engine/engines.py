@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import itertools
-import time
 import weakref
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn, Self
@@ -12,18 +11,18 @@ from typing import TYPE_CHECKING, Any, NoReturn, Self
 from weftline.engine import compiled, options
 from weftline.engine.core import control, state, waits
 from weftline.engine.core import push as pushes
-from weftline.engine.core.sync import FOREVER, MILLISECOND, SECOND
+from weftline.engine.core.sync import FOREVER
 from weftline.engine.dependencies import vars_of
 from weftline.engine.device import Device
 from weftline.engine.errors import EngineError
-from weftline.engine.ledger import Failures, Ledger
+from weftline.engine.ledger import Bulletin, Ledger
 from weftline.engine.native import Native
 from weftline.engine.pools import Pools
 from weftline.jit import memory
 
-_PARAMETERS = (
-    "($self, /, fn, reads=None, writes=None, *, args=(), device=None, lane='compute', priority=0, "
-    "name=None, always=False, infer=True)\n--\n\n"
+_PUSH_PARAMETERS = (
+    "fn, reads=None, writes=None, *, args=(), device=None, lane='compute', priority=0, name=None, "
+    "always=False, infer=True"
 )
 _PUSH_DOC = """Queue `fn(*args)`, to run after earlier operators that it conflicts with.
 
@@ -34,9 +33,9 @@ _PUSH_ASYNC_DOC = """Like `push`, but calls `fn(done, *args)`.
 
 The operator holds its variables, but no worker, until `done()` or `done(exception)` is called
 from any thread."""
+_WAIT_DOC = """Wait for earlier writes to these variables; with `write`, for earlier reads too.
 
-_INLINE_POLL = 5 * MILLISECOND
-_LONGEST_TIMEOUT = 10**9  # Seconds. Anything longer would overflow the core's clock.
+Raises the failure that poisoned them, if any, or `TimeoutError` after `timeout` seconds."""
 
 _identities = itertools.count(1)
 open_engines: weakref.WeakValueDictionary[int, Engine] = weakref.WeakValueDictionary()
@@ -44,10 +43,11 @@ open_engines: weakref.WeakValueDictionary[int, Engine] = weakref.WeakValueDictio
 _Base = compiled.carrier(state.EngineState, control.deallocate_engine)
 
 
-def _method(function: Any, doc: str = "") -> Any:
+def _method(function: Any, parameters: str = "*args", doc: str = "") -> Any:
+    """A function of the core as a builtin method. CPython takes its signature from this heading."""
     name = function.__name__
-    factory = compiled.library.builtins(function, name, doc and name + _PARAMETERS + doc)
-    return factory.method_of(_Base)
+    heading = f"{name}($self, /, {parameters})\n--\n\n"
+    return compiled.library.builtins(function, name, heading + doc).method_of(_Base)
 
 
 class Engine(_Base):  # type: ignore[misc,valid-type]
@@ -86,31 +86,18 @@ class Engine(_Base):  # type: ignore[misc,valid-type]
             infer: bool = True,
         ) -> None: ...
 
+        def wait(
+            self, *vars: object, write: bool = False, timeout: float | None = None
+        ) -> None: ...
+
         push_async = _push_deletion = push
     else:
-        push = _method(pushes.push, _PUSH_DOC)
-        push_async = _method(pushes.push_async, _PUSH_ASYNC_DOC)
+        push = _method(pushes.push, _PUSH_PARAMETERS, _PUSH_DOC)
+        push_async = _method(pushes.push_async, _PUSH_PARAMETERS, _PUSH_ASYNC_DOC)
+        wait = _method(waits.wait, "*vars, write=False, timeout=None", _WAIT_DOC)
         _push_deletion = _method(pushes.push_deletion)
 
     _drain = _method(waits.drain)
-    _await_variables = _method(waits.await_variables)
-
-    def wait(self, *vars: object, write: bool = False, timeout: float | None = None) -> None:
-        """Wait for earlier writes to these variables; with `write`, for earlier reads too.
-
-        Raises the failure that poisoned them, if any, or `TimeoutError` after `timeout` seconds.
-        """
-        nanoseconds = FOREVER if timeout is None else _nanoseconds(timeout)
-        inbox: Failures = {}
-        inboxes = self._ledger.inboxes
-        try:
-            inboxes[id(inbox)] = inbox
-            arrived = self._patiently(self._await_variables, nanoseconds, vars, bool(write), inbox)
-        finally:
-            inboxes.pop(id(inbox), None)
-        if not arrived:
-            names = ", ".join(repr(var) for holder in vars for var in vars_of(holder))
-            raise TimeoutError(f"still waiting for {names} after {timeout} s")
 
     def waitall(self, timeout: float | None = None) -> None:
         """Wait for everything pushed so far, and raise what failed as an `OperatorError`.
@@ -151,16 +138,16 @@ class Engine(_Base):  # type: ignore[misc,valid-type]
         with self._pools.lock:
             self._chosen, self._options = chosen, settings
             sealed = self._pools.seal()
-        self._outwait()  # For what other threads pushed in the meantime.
+        self._drain(FOREVER)  # For what other threads pushed in the meantime.
         self._pools.dismiss(sealed)
 
     def close(self) -> None:
         """Finish the work, end the threads, and raise what failed. Closing again does nothing."""
-        self._outwait()  # First, so that operators may still push.
+        self._drain(FOREVER)  # First, so that operators may still push.
         with self._pools.lock:
             self._scheduler.is_closed = True
             sealed = self._pools.seal()
-        self._outwait()
+        self._drain(FOREVER)
         self._pools.dismiss(sealed, janitor_too=True)
         try:
             self._finish(None)
@@ -201,33 +188,12 @@ class Engine(_Base):  # type: ignore[misc,valid-type]
             raise EngineError("the engine is closed")
 
     def _finish(self, timeout: float | None) -> None:
-        nanoseconds = FOREVER if timeout is None else _nanoseconds(timeout)
-        inbox: Failures = {}
-        try:
-            self._ledger.inboxes[id(inbox)] = inbox
-            epoch = self._patiently(self._drain, nanoseconds)
-            if epoch is None:
-                pending = self.stats()["pending"]
-                raise TimeoutError(f"{pending} operators are unfinished after {timeout} s")
-            self._ledger.raise_drained(epoch, inbox)
-        finally:
-            self._ledger.inboxes.pop(id(inbox), None)
-
-    def _patiently(self, attempt: Callable[..., Any], nanoseconds: int, *arguments: object) -> Any:
-        """Call a waiting builtin. Inline queues have no workers, so a waiter serves them."""
-        if not self._pools.inline:
-            return attempt(nanoseconds, *arguments)
-        deadline = time.monotonic_ns() + nanoseconds
-        while (result := attempt(min(nanoseconds, _INLINE_POLL), *arguments)) is None:
-            if time.monotonic_ns() >= deadline:
-                break
-            self._pools.run_inline_queues()
-        return result
-
-    def _outwait(self) -> None:
-        """Drain without raising, while inline queues may yet appear."""
-        while self._drain(_INLINE_POLL) is None:
-            self._pools.run_inline_queues()
+        bulletin = self._ledger.bulletin[0]
+        epoch = self._drain(options.in_nanoseconds(timeout))
+        if epoch is None:
+            pending = self.stats()["pending"]
+            raise TimeoutError(f"timed out waiting for {pending} unfinished operators")
+        self._ledger.raise_drained(epoch, bulletin)
 
     # The core calls these.
 
@@ -243,13 +209,15 @@ class Engine(_Base):  # type: ignore[misc,valid-type]
         if not compiled.is_in_operator(self._address):
             self._pools.run_inline_queues()
             if not has_run:  # It conflicts with another thread's push.
-                self._outwait()
+                self._drain(FOREVER)
         compiled.collect(self._address)
         self._ledger.raise_pushed(sequence)
 
-    def _conclude_wait(self, first_signal: int, inbox: Failures) -> bool:
-        self._ledger.raise_found(first_signal, inbox)
-        return True
+    def _serve_inline(self) -> None:
+        self._pools.run_inline_queues()
+
+    def _conclude_wait(self, first_signal: int, bulletin: Bulletin) -> None:
+        self._ledger.raise_found(first_signal, bulletin)
 
 
 def delete() -> None:
@@ -261,11 +229,3 @@ def _checked(mode: str | None, workers: int | None) -> tuple[str | None, int | N
         None if mode is None else options.check_choice("mode", mode, options.MODES),
         None if workers is None else options.check_workers("workers", workers),
     )
-
-
-def _nanoseconds(timeout: float) -> int:
-    if isinstance(timeout, str | bytes) or not hasattr(timeout, "__float__"):
-        raise TypeError(f"timeout must be a number of seconds or None, got {timeout!r}")
-    if not timeout >= 0:
-        raise ValueError(f"timeout must be 0 or more, got {timeout!r}")
-    return int(min(float(timeout), _LONGEST_TIMEOUT) * SECOND)

@@ -1,7 +1,7 @@
 """Which failures are still to be raised, and to whom.
 
 The first wait that meets a failure reports it. Two kinds of thread still get it afterwards: those
-that were waiting at that moment, through their inboxes, and its pusher, which is owed it.
+that were waiting at that moment, through the bulletin, and its pusher, which is owed it.
 
 Ctrl-C, or a finalizer that waits, can cut in anywhere here. So every step may be repeated, and a
 failure is reported only once its error is on the way: an interrupt then has that as its context.
@@ -11,7 +11,7 @@ Loops run over `dict(...)` snapshots; `dict.copy` can itself be corrupted by a f
 import ctypes
 import threading
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from weftline.engine import compiled, threads
 from weftline.engine.core.handover import deallocate_handle
@@ -32,6 +32,13 @@ class Evidence(NamedTuple):
 
 Failures = dict[Record, Evidence]
 
+Bulletin: TypeAlias = "list[tuple[Record, Evidence, Bulletin]]"
+"""Empty until a failure is reported. Then it holds that, and the bulletin for the next.
+
+A wait keeps the latest one from its start, and so can reach all that was reported since. What no
+wait can reach is freed.
+"""
+
 
 class Ledger:
     def __init__(self, scheduler: Any, pools: Pools) -> None:
@@ -42,30 +49,31 @@ class Ledger:
         self._incoming: dict[object, tuple[Any, ...]] = {}
         self._unreported: Failures = {}
         self._owed: dict[int, Failures] = {}  # By the number of the thread.
-        # A waiting thread keeps an empty dict here, under its `id`, for the length of its wait.
-        self.inboxes: dict[int, Failures] = {}
+        self.bulletin: list[Bulletin] = [[]]  # The latest, in a box that the core can read.
+        scheduler.bulletin = id(self.bulletin)
 
-    def raise_drained(self, epoch: int, inbox: Failures) -> None:
+    def raise_drained(self, epoch: int, bulletin: Bulletin) -> None:
         """For `waitall`, which has waited for this epoch."""
-        if self._has_any() or inbox:
-            self._raise_where(lambda record: record.epoch <= epoch, inbox)
+        if self._has_any() or bulletin:
+            self._raise_where(lambda record: record.epoch <= epoch, bulletin)
 
     def raise_pushed(self, sequence: int) -> None:
         """For a push in naive mode: its failure, and those of what it pushed."""
         if self._has_any():
             thread = threads.current_number()
-            self._raise_where(lambda x: x.thread == thread and x.sequence >= sequence, {})
+            self._raise_where(lambda x: x.thread == thread and x.sequence >= sequence, [])
 
     def raise_unreported(self) -> None:
-        self._raise_where(self._unreported.__contains__, {})
+        self._raise_where(self._unreported.__contains__, [])
 
-    def raise_found(self, first_signal: int, inbox: Failures) -> None:
+    def raise_found(self, first_signal: int, bulletin: Bulletin) -> None:
         """For `wait`, given what its signals found on the variables."""
         with self._lock:
             self._absorb()
             found = sorted(_poison_found(first_signal), key=lambda pair: pair[0].sequence)
+            due = self._due(bulletin)
             for record, _ in found:
-                for failures in self._due(inbox):
+                for failures in due:
                     if evidence := failures.get(record):
                         self._raise({record: evidence})
         for record, has_no_value in found:
@@ -76,14 +84,18 @@ class Ledger:
         # In this order, since a failure moves from each of these places to the next.
         return bool(self._retirement.failures or self._incoming or self._unreported or self._owed)
 
-    def _due(self, inbox: Failures) -> tuple[Failures, ...]:
+    def _due(self, bulletin: Bulletin) -> tuple[Failures, ...]:
         """The failures that a wait on this thread may raise."""
-        return self._unreported, self._owed.get(threads.current_number(), {}), inbox
+        return (
+            self._unreported,
+            self._owed.get(threads.current_number(), {}),
+            _reported_since(bulletin),
+        )
 
-    def _raise_where(self, covers: Callable[[Record], bool], inbox: Failures) -> None:
+    def _raise_where(self, covers: Callable[[Record], bool], bulletin: Bulletin) -> None:
         with self._lock:
             self._absorb()
-            due = (pair for failures in self._due(inbox) for pair in dict(failures).items())
+            due = (pair for failures in self._due(bulletin) for pair in dict(failures).items())
             self._raise({record: evidence for record, evidence in due if covers(record)})
 
     def _raise(self, failures: Failures) -> None:
@@ -99,11 +111,10 @@ class Ledger:
 
     def _report(self, record: Record, evidence: Evidence) -> None:
         if record in self._unreported:
-            for failures in (
-                self._owed.setdefault(record.thread, {}),
-                *dict(self.inboxes).values(),
-            ):
-                failures[record] = evidence
+            self._owed.setdefault(record.thread, {})[record] = evidence
+            following: Bulletin = []
+            self.bulletin[0].append((record, evidence, following))
+            self.bulletin[0] = following
             compiled.report(self._scheduler, record.address)
             record.remember(evidence.cause)
             self._unreported.pop(record, None)
@@ -126,6 +137,15 @@ class Ledger:
             if failure.reported_at == FOREVER:
                 self._unreported.setdefault(record, Evidence(cause, handle))
             self._incoming.pop(handle, None)
+
+
+def _reported_since(bulletin: Bulletin) -> Failures:
+    failures, unread = {}, [*bulletin]
+    while unread:
+        record, evidence, following = unread.pop()
+        failures[record] = evidence
+        unread += following
+    return failures
 
 
 def _combined(failures: Failures) -> OperatorError:

@@ -7,9 +7,12 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from weftline.engine.core.sync import FOREVER, SECOND
+
 MODES = ("threaded", "naive")
 TUNINGS = ("auto", "serial", "parallel")  # In the order of the core's numbers for them.
 MAX_WORKERS = 4096
+_LONGEST_TIMEOUT = 10**9  # Seconds. Anything longer would overflow the core's clock.
 
 
 class Options(NamedTuple):
@@ -45,6 +48,16 @@ def check_workers(name: str, value: int) -> int:
     if not 1 <= operator.index(value) <= MAX_WORKERS:
         raise ValueError(f"{name} must be from 1 to {MAX_WORKERS}, got {value!r}")
     return operator.index(value)
+
+
+def in_nanoseconds(timeout: float | None) -> int:
+    if timeout is None:
+        return FOREVER
+    if isinstance(timeout, str | bytes) or not hasattr(timeout, "__float__"):
+        raise TypeError(f"timeout must be a number of seconds or None, got {timeout!r}")
+    if not timeout >= 0:
+        raise ValueError(f"timeout must be 0 or more, got {timeout!r}")
+    return int(float(min(timeout, _LONGEST_TIMEOUT)) * SECOND)
 
 
 def _setting(name: str) -> str:

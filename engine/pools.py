@@ -57,7 +57,7 @@ class Pools:
         self.lock = threading.RLock()
         # A pusher may still hold the address of a sealed queue, so none is freed before the engine.
         self.by_address: dict[int, Queue] = {}
-        self.inline: list[Queue] = []
+        self._inline: list[Queue] = []
         self._scheduler = scheduler
         self._address = ctypes.addressof(scheduler)
         self._routes: dict[str, tuple[dict[object, int], ...]] = {lane: ({}, {}) for lane in LANES}
@@ -85,8 +85,8 @@ class Pools:
         if not queue.crew.is_inline:
             self._staff(engine, queue)
         with self.lock:
-            if queue.crew.is_inline and queue not in self.inline:
-                self.inline.append(queue)
+            if queue.crew.is_inline and queue not in self._inline:
+                self._set_inline([*self._inline, queue])
             if not queue.crew.is_sealed:
                 self._routes[lane][queue.python][device] = queue.address
                 if device is None and lane == LANES[0]:
@@ -119,14 +119,17 @@ class Pools:
     def queues(self) -> list[Queue]:
         return [*self.by_address.values()]
 
+    def _set_inline(self, queues: list[Queue]) -> None:
+        self._inline, self._scheduler.has_inline_queues = queues, bool(queues)
+
     def run_inline_queues(self) -> None:
-        while any(compiled.run_one_queued(queue.address) for queue in self.inline.copy()):
+        while any(compiled.run_one_queued(queue.address) for queue in self._inline):
             pass
 
     def dismiss(self, drained: list[Queue], *, janitor_too: bool = False) -> None:
         """End the threads of queues that were sealed and have drained since."""
         with self.lock:
-            self.inline = [queue for queue in self.inline if queue not in drained]
+            self._set_inline([queue for queue in self._inline if queue not in drained])
         for queue in drained:
             compiled.dismiss(queue.address)
         posts = [queue.threads for queue in drained]

@@ -21,8 +21,9 @@ from weftline.jit.lowlevel import i64
     BAD_NAME,
     DELETED,
     CLOSED,
+    TIMED_OUT,
     WAITS_FOR_ITSELF,
-) = range(13)
+) = range(14)
 
 
 @function

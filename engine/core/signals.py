@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import cast
 
 from weftline.engine.core import poison, sync
-from weftline.engine.core.state import Signal
+from weftline.engine.core.state import Scheduler, Signal
 from weftline.engine.core.sync import MICROSECOND, MILLISECOND
 from weftline.jit import cpython as py
 from weftline.jit import function
@@ -17,9 +17,10 @@ _PENDING, _SLEPT_ON, _FIRED = range(3)
 ARRIVED, TIMED_OUT, INTERRUPTED = range(3)
 
 # Taking the GIL back can cost a whole switch interval, so a short wait keeps it.
-_KEEP_GIL_FOR = 2 * MICROSECOND
+KEEP_GIL_FOR = 2 * MICROSECOND
 # A Ctrl-C that the kernel hands to another thread does not wake this one.
 _CHECK_SIGNALS_EVERY = 50 * MILLISECOND
+_SERVE_INLINE_EVERY = 2 * MILLISECOND
 
 
 @function
@@ -51,9 +52,12 @@ def has_fired(signal: Signal) -> bool:
 
 
 @function
-def wait(signal: Signal, deadline: i64) -> i64:
-    """Called with the GIL. If it is INTERRUPTED, an exception is set."""
-    if has_fired(signal) or spin(signal, _KEEP_GIL_FOR, False):
+def wait(signal: Signal, deadline: i64, serving: Scheduler | None) -> i64:
+    """Called with the GIL. If it is INTERRUPTED, an exception is set.
+
+    Inline queues have no workers, so meanwhile it runs what is ready in those of `serving`.
+    """
+    if has_fired(signal) or spin(signal, KEEP_GIL_FOR, False):
         return ARRIVED
     thread = py.PyEval_SaveThread()
     if not spin(signal, sync.SPIN_TIME, True):
@@ -61,16 +65,23 @@ def wait(signal: Signal, deadline: i64) -> i64:
         signal.state.compare_exchange(_PENDING, _SLEPT_ON, "acq_rel")
     while True:
         remaining = deadline - sync.now()
+        serves = serving is not None and serving.has_inline_queues
         if remaining > 0 and not has_fired(signal):
-            sync.park_for(signal.parker, min(remaining, _CHECK_SIGNALS_EVERY))
+            period = _SERVE_INLINE_EVERY if serves else _CHECK_SIGNALS_EVERY
+            sync.park_for(signal.parker, min(remaining, period))
         py.PyEval_RestoreThread(thread)
         if has_fired(signal):
             return ARRIVED
-        if py.PyErr_CheckSignals() != 0:
+        if py.PyErr_CheckSignals() != 0 or (serves and not serve_inline(cast(Scheduler, serving))):
             return INTERRUPTED
         if remaining <= 0:
             return TIMED_OUT
         thread = py.PyEval_SaveThread()
+
+
+@function
+def serve_inline(scheduler: Scheduler) -> bool:
+    return py.succeeded(py.call(scheduler.runtime.serve_inline, scheduler.engine))
 
 
 @function

@@ -163,7 +163,8 @@ class Signal(Struct):
     state: Atomic[i32]
     references: Atomic[i32]
     parker: object  # Made only if the waiter has to sleep.
-    # What a wait for a variable found there, and the next variable of the same wait.
+    # In a wait for variables: one of them, what was found there, and the signal for the next.
+    variable: Variable
     poison: Poison | None
     is_empty: bool
     next: Signal | None
@@ -292,9 +293,11 @@ class Scheduler(Struct, align=CACHE_LINE):
 
     identity: i64
     runtime: Runtime
-    engine: PyObject  # Borrowed, like the next.
+    engine: PyObject  # Borrowed, like the other objects here.
     routes: PyObject  # {lane: ({device: address of its native queue}, {device: of its other})}
     default_queues: Annotated[Pointer[Queue | None], Length(2)]
+    bulletin: PyObject  # See `Ledger.bulletin`.
+    has_inline_queues: bool
     is_closed: bool
     is_derelict: bool  # Its engine is gone, or is the parent process's.
     admission: Inline[Admission]
@@ -360,4 +363,6 @@ class Runtime(Struct):
     unwrap: Callback
     attach_variables: Callback
     after_inline: Callback
+    serve_inline: Callback
+    read_wait_options: Callback
     conclude_wait: Callback

@@ -1,7 +1,6 @@
 """The builtins behind `wait` and `waitall`.
 
-A wait for a variable is a request in its FIFO like any other, made by an operator that runs
-nothing. Both builtins take a timeout in nanoseconds, and give None for a timeout.
+A wait for a variable is an ordinary request in its FIFO, made by an operator that runs nothing.
 """
 
 from __future__ import annotations
@@ -39,21 +38,21 @@ from weftline.jit.lowlevel import Inline, Pointer, i64, stack, stack_array
 
 
 @function
-def deadline_after(timeout: PyObject) -> i64:
-    duration = py.as_integer(timeout)
+def deadline_after(nanoseconds: PyObject) -> i64:
+    duration = py.as_integer(nanoseconds)
     return sync.FOREVER if duration == sync.FOREVER else sync.now() + duration
 
 
 @function
 def drain(engine: PyObject, passed: Pointer[PyObject], count: i64) -> Maybe:
-    """`(timeout)`. Gives the number of the last epoch that it covered."""
+    """`(timeout in nanoseconds)`. Gives the number of the last epoch covered, or `None` if late."""
     scheduler = scheduler_of(engine)
     if operators.current(scheduler) is not None:
         refusals.refuse(scheduler.runtime, refusals.WAITS_FOR_ITSELF, None)
         return None
     signal, deadline = signals.create(), deadline_after(passed[0])
     epoch = epochs.close(scheduler.admission, signal)
-    outcome = signals.wait(signal, deadline)
+    outcome = signals.wait(signal, deadline, scheduler)
     signals.drop(signal)
     if outcome != signals.ARRIVED:
         return None if outcome == signals.INTERRUPTED else py.retain(scheduler.runtime.known.none)
@@ -63,28 +62,26 @@ def drain(engine: PyObject, passed: Pointer[PyObject], count: i64) -> Maybe:
 
 
 @function
-def await_variables(engine: PyObject, passed: Pointer[PyObject], count: i64) -> Maybe:
-    """`(timeout, holders, write, inbox)`. Gives True, or raises what poisons them."""
-    scheduler, draft, first = scheduler_of(engine), stack(Draft), stack(Signal)
-    runtime = scheduler.runtime
-    drafts.begin(draft, scheduler, stack_array(Inline[Mention], MENTIONS_ON_STACK))
-    mode = EXCLUDES if passed[2] is runtime.known.true else READS
-    outcome, deadline = signals.INTERRUPTED, deadline_after(passed[0])
-    if drafts.add_each(draft, passed[1], mode) and check(draft) and queue_waiters(draft, first):
-        outcome = await_all(first.next, deadline)
-    drafts.end(draft, False)
+def wait(engine: PyObject, passed: Pointer[PyObject], count: i64, keywords: Maybe) -> Maybe:
+    scheduler, draft = scheduler_of(engine), stack(Draft)
+    runtime, mode, deadline = scheduler.runtime, READS, sync.FOREVER
+    if keywords is not None:
+        options = py.PyObject_Vectorcall(runtime.read_wait_options, passed + count, 0, keywords)
+        if options is None:
+            return None
+        mode = EXCLUDES if py.PyTuple_GetItem(options, 0) is runtime.known.true else READS
+        deadline = deadline_after(py.PyTuple_GetItem(options, 1))
+        py.Py_DecRef(options)
 
-    result = None
-    if outcome == signals.TIMED_OUT:
-        result = py.retain(runtime.known.none)
-    elif outcome == signals.ARRIVED:
-        reclaim.collect_all(scheduler, deadline)
-        result = conclude(scheduler, first.next, passed[3])
-    signal = first.next
-    while signal is not None:
-        done, signal = signal, signal.next
-        signals.drop(done)
-    return result
+    bulletin = py.PySequence_GetItem(scheduler.bulletin, 0)
+    drafts.begin(draft, scheduler, stack_array(Inline[Mention], MENTIONS_ON_STACK))
+    going = True
+    for position in range(count):
+        going = going and drafts.add(draft, passed[position], mode)
+    going = going and check(draft) and await_variables(draft, deadline, bulletin)
+    drafts.end(draft, False)
+    py.Py_DecRef(bulletin)
+    return py.retain(runtime.known.none) if going else None
 
 
 @function
@@ -95,6 +92,47 @@ def check(draft: Draft) -> bool:
     if deleted is not None:
         return refusals.refuse(runtime, refusals.DELETED, py.carrier_of(deleted))
     return admission.claim_variables(draft)
+
+
+@function
+def await_variables(draft: Draft, deadline: i64, bulletin: Maybe) -> bool:
+    """Gives False with an exception set, which may be the failure that poisons one."""
+    scheduler, first = draft.scheduler, stack(Signal)
+    going = settles_soon(draft) or queue_waiters(draft, first)
+    signal = first.next
+    while going and signal is not None:
+        outcome = signals.wait(signal, deadline, scheduler)
+        if outcome == signals.TIMED_OUT:
+            refusals.refuse(scheduler.runtime, refusals.TIMED_OUT, py.carrier_of(signal.variable))
+        going, signal = outcome == signals.ARRIVED, signal.next
+    if going:
+        reclaim.collect_all(scheduler, deadline)
+        going = raise_poison(scheduler, first.next, bulletin)
+    signal = first.next
+    while signal is not None:
+        done, signal = signal, signal.next
+        signals.drop(done)
+    return going
+
+
+@function
+def settles_soon(draft: Draft) -> bool:
+    """Watching a variable for a moment is cheaper than joining its FIFO, if its writer is quick."""
+    give_up = 0
+    for position in range(draft.count):
+        mention = draft.mentions[position]
+        while not is_settled(mention):
+            give_up = give_up or sync.now() + signals.KEEP_GIL_FOR
+            if mention.mode != READS or sync.now() > give_up:
+                return False
+    return True
+
+
+@function
+def is_settled(mention: Mention) -> bool:
+    variable = mention.variable
+    written = mention.mode == READS and variable.pending_writes.load("acquire") == 0
+    return written and variable.poison.load("acquire") is None
 
 
 @function
@@ -114,7 +152,7 @@ def queue_waiters(draft: Draft, first: Signal) -> bool:
             break
         py.Py_IncRef(py.carrier_of(mention.variable))
         waiter.payload = last.next = signal = signals.create()
-        last = signal
+        signal.variable, last = mention.variable, signal
         if admission.request_all(waiter):
             operators.append(granted, waiter)
     sync.release(scheduler.admission.lock)
@@ -122,13 +160,6 @@ def queue_waiters(draft: Draft, first: Signal) -> bool:
     if not queued:
         py.PyErr_NoMemory()
     return queued
-
-
-@function
-def is_settled(mention: Mention) -> bool:
-    variable = mention.variable
-    written = mention.mode == READS and variable.pending_writes.load("acquire") == 0
-    return written and variable.poison.load("acquire") is None
 
 
 @function
@@ -140,22 +171,16 @@ def holds(operator: Operator, variable: Variable) -> bool:
 
 
 @function
-def await_all(signal: Signal | None, deadline: i64) -> i64:
-    outcome = signals.ARRIVED
-    while signal is not None and outcome == signals.ARRIVED:
-        outcome, signal = signals.wait(signal, deadline), signal.next
-    return outcome
-
-
-@function
-def conclude(scheduler: Scheduler, signal: Signal | None, inbox: PyObject) -> Maybe:
+def raise_poison(scheduler: Scheduler, signal: Signal | None, bulletin: Maybe) -> bool:
+    """Python decides which failure, if any, this wait has to raise."""
     while signal is not None and signal.poison is None:
         signal = signal.next
     if signal is None:
-        return py.retain(scheduler.runtime.known.true)
+        return True
     address = py.PyLong_FromLongLong(cast(i64, signal))
-    if address is None:
-        return None
-    result = py.call(scheduler.runtime.conclude_wait, scheduler.engine, address, inbox)
+    conclude = scheduler.runtime.conclude_wait
+    clean = address is not None and py.succeeded(
+        py.call(conclude, scheduler.engine, address, bulletin)
+    )
     py.Py_DecRef(address)
-    return result
+    return clean

@@ -89,7 +89,7 @@ def run_inline(operator: Operator) -> bool:
         return True
     operator.payload = ended = signals.create()
     run_callable(operator, None)
-    outcome = signals.wait(ended, sync.FOREVER)
+    outcome = signals.wait(ended, sync.FOREVER, None)
     signals.drop(ended)
     return outcome == signals.ARRIVED
 

@@ -23,11 +23,14 @@ class CutIn:
 
     def __init__(self, step, action):
         self._steps, self._action, self.happened = itertools.count(-step), action, False
+        self._unwinding = False
 
     def _trace(self, frame, event, argument):
         if not frame.f_code.co_filename.startswith(FACE):
             return None
-        if event == "line" and next(self._steps) == 0:
+        # Python looks for signals only once an exception that is unwinding has been caught.
+        was_unwinding, self._unwinding = self._unwinding, event == "exception"
+        if event == "line" and not was_unwinding and next(self._steps) == 0:
             self.happened = True
             self._action()
         return self._trace

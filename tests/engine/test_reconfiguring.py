@@ -9,80 +9,58 @@ from weftline import engine
 TIMEOUT = 20
 
 
-def pause_configure_before_it_seals(e, monkeypatch):
-    """Gives a function that starts a `configure`, and one that lets that go on to its drain."""
-    waited, proceed, sealed = (threading.Semaphore(0) for _ in range(3))
-    outwait = e._outwait
+class Configuring(threading.Thread):
+    """A `configure` that has replaced the pools, and holds before it waits for the old ones."""
 
-    def pause():
-        waited.release()
-        assert proceed.acquire(timeout=TIMEOUT)
+    def __init__(self, e, **options):
+        super().__init__(target=e.configure, kwargs=options, daemon=True)
+        self.sealed, self.may_go_on = threading.Event(), threading.Event()
+        self.start()
+        assert self.sealed.wait(TIMEOUT)
 
-    def announce():
-        sealed.release()
-        outwait()
-
-    monkeypatch.setattr(e, "waitall", pause)
-    monkeypatch.setattr(e, "_outwait", announce)
-
-    def start(**options):
-        thread = threading.Thread(target=e.configure, kwargs=options, daemon=True)
-        thread.start()
-        assert waited.acquire(timeout=TIMEOUT)
-        return thread
-
-    def let_seal():
-        proceed.release()
-        assert sealed.acquire(timeout=TIMEOUT)
-
-    return start, let_seal
+    def finish(self):
+        self.may_go_on.set()
+        self.join(TIMEOUT)
+        assert not self.is_alive()
 
 
-def test_a_configure_leaves_alone_the_pools_that_a_later_one_is_draining(monkeypatch):
-    e, var, dones = engine.Engine(workers=1), engine.Var(), queue.Queue()
-    start, let_seal = pause_configure_before_it_seals(e, monkeypatch)
-    e.push_async(dones.put)
-    first_done, drain, draining = dones.get(timeout=TIMEOUT), e._drain, threading.Event()
+class PausingEngine(engine.Engine):
+    """Stands for pushes that come just after the `waitall` with which `configure` starts."""
 
-    def drain_in_one_step(timeout):
-        result = drain(0)
-        if not draining.is_set():  # The first configure covers only what was pushed before now.
-            draining.set()
-            assert finish_first.wait(TIMEOUT)
-            return 0
-        return result
+    def waitall(self, timeout=None):
+        pass
 
-    finish_first = threading.Event()
-    monkeypatch.setattr(e, "_drain", drain_in_one_step)
-    first = start(workers=2)
-    let_seal()
-    assert draining.wait(TIMEOUT)
-    first_done()
-    e.push_async(dones.put, writes=[var])
-    e.push(int, writes=[var])
-    second = start(workers=2)
-    let_seal()
-    finish_first.set()
-    first.join(TIMEOUT)
-    dones.get(timeout=TIMEOUT)()
-    e.wait(var, timeout=TIMEOUT)
-    second.join(TIMEOUT)
-    assert (var.version, first.is_alive(), second.is_alive()) == (2, False, False)
-    monkeypatch.undo()
-    e.close()
+    def _drain(self, timeout):
+        thread = threading.current_thread()
+        if not isinstance(thread, Configuring):
+            return super()._drain(timeout)
+        is_idle = super()._drain(0) is not None
+        thread.sealed.set()
+        assert thread.may_go_on.wait(TIMEOUT)
+        return 0 if is_idle else super()._drain(timeout)
 
 
-def test_the_child_of_an_operator_that_outlives_threaded_mode_still_runs(monkeypatch):
-    e, var, may_push = engine.Engine(workers=1), engine.Var(), threading.Event()
-    start, let_seal = pause_configure_before_it_seals(e, monkeypatch)
-    e.push(lambda: may_push.wait(TIMEOUT) and e.push(int, writes=[var]), writes=[var])
-    configuring = start(mode="naive")
-    let_seal()
-    may_push.set()
-    configuring.join(TIMEOUT)
-    assert (var.version, configuring.is_alive()) == (2, False)
-    monkeypatch.undo()
-    e.close()
+def test_a_configure_leaves_alone_the_pools_that_a_later_one_is_draining():
+    var, dones = engine.Var(), queue.Queue()
+    with PausingEngine(workers=1) as e:
+        first = Configuring(e, workers=2)
+        e.push_async(dones.put, writes=[var])
+        e.push(int, writes=[var])
+        second = Configuring(e, workers=2)
+        first.finish()
+        dones.get(timeout=TIMEOUT)()
+        second.finish()
+        assert var.version == 2
+
+
+def test_the_child_of_an_operator_that_outlives_threaded_mode_still_runs():
+    var, may_push = engine.Var(), threading.Event()
+    with PausingEngine(workers=1) as e:
+        e.push(lambda: may_push.wait(TIMEOUT) and e.push(int, writes=[var]), writes=[var])
+        configuring = Configuring(e, mode="naive")
+        may_push.set()
+        configuring.finish()
+        assert var.version == 2
 
 
 def test_naive_siblings_run_one_after_another_and_not_inside_one_another():
