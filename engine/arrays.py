@@ -6,20 +6,26 @@ addresses, which is how two roots over one buffer, as from `np.frombuffer`, are 
 
 import bisect
 import collections
-import itertools
 import operator
 import os
 import threading
 import weakref
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
+from numpy.lib.stride_tricks import as_strided
 
 from weftline.engine.variables import Var, state_of
 
+Array = np.ndarray[Any, Any]
+
 by_root: dict[int, tuple[Var, ...]] = {}
 """Keyed by `id`. The core reads this directly."""
+
+_STRIDED_BASE = type(as_strided(np.empty(0)).base)  # A link in the chain that is not an array.
+_END = operator.attrgetter("end")
 
 
 class _Span:
@@ -31,111 +37,107 @@ class _Span:
         self.start, self.end, self.var, self.roots = start, end, var, 0
 
 
-class _Root(weakref.ref[np.ndarray[Any, Any]]):
-    __slots__ = ("key", "owns_memory", "spans")
-    key: int
-    owns_memory: bool
-    spans: list[_Span]
+class _Root(weakref.ref[Array]):
+    __slots__ = ("end", "key", "owns_memory", "spans", "start", "vars")
+
+    def __init__(self, array: Array, callback: object) -> None:
+        self.key, self.owns_memory = id(array), array.flags.owndata
+        self.start, self.end = byte_bounds(array) if array.size else (0, 0)
+        self.spans: list[_Span] = []
+        self.vars: list[Var] = []
+
+    def share_with(self, others: Iterable["_Root"]) -> None:
+        for other in others:
+            if other is not self and max(self.start, other.start) < min(self.end, other.end):
+                self.vars += other.vars
 
 
-_END = operator.attrgetter("end")
 _lock = threading.RLock()
 os.register_at_fork(
     before=_lock.acquire,
     after_in_parent=_lock.release,
     after_in_child=_lock._at_fork_reinit,  # type: ignore[attr-defined]
 )
-_attempts = itertools.count()
 _spans: list[_Span] = []  # Sorted.
+_is_editing_spans = False
 _roots: dict[int, _Root] = {}
+_strays: dict[int, _Root] = {}  # Roots that have no spans.
 _dead: collections.deque[_Root] = collections.deque()
 
 
-def vars_of_array(array: np.ndarray[Any, Any]) -> tuple[Var, ...]:
+def vars_of_array(array: Array) -> tuple[Var, ...]:
     root = _root_of(array)
     if id(root) not in by_root:
         with _lock:
-            _register(root)
+            by_root.setdefault(id(root), _register(root))
     return by_root[id(root)]
 
 
-def _root_of(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
-    link: object = array
-    while link is not None:
-        if isinstance(link, np.ndarray):
-            array, link = link, link.base
-        elif isinstance(link, memoryview):
-            link = link.obj
-        else:  # `as_strided` puts an object of its own in the chain.
-            link = (
-                getattr(link, "base", None) if type(link).__module__.startswith("numpy") else None
-            )
+def _root_of(array: Array) -> Array:
+    link: Any = array
+    while isinstance(link, np.ndarray | memoryview | _STRIDED_BASE):
+        array = link if isinstance(link, np.ndarray) else array
+        link = link.obj if isinstance(link, memoryview) else link.base
     return array
 
 
-# A finalizer or a signal handler that pushes can re-enter what follows between any two steps.
+def _register(array: Array) -> tuple[Var, ...]:
+    """A finalizer or signal handler that pushes can re-enter this while the spans are half edited.
 
-
-def _register(array: np.ndarray[Any, Any]) -> None:
-    _drop_dead_spans()
-    start, end = byte_bounds(array) if array.size else (0, 0)
-    var, root = Var(f"array of shape {array.shape}"), _Root(array, _forget)
-    root.key, root.spans, root.owns_memory = id(array), [], array.flags.owndata
+    Its root then becomes a stray, which is compared with other roots one by one. Each root sets
+    its own variables before it looks at others', so of any two at least one sees the other.
+    """
+    global _is_editing_spans
+    root, var = _Root(array, _forget), Var(f"array of shape {array.shape}")
     _roots[id(root)] = root
-    while True:
-        attempt = next(_attempts)
-        root.spans = _cover(start, end, var)
-        if next(_attempts) == attempt + 1:
-            break
-        spans, root.spans = root.spans, []
-        _uncover(spans)  # Another registration cut in, and may have filled the same gap.
-    by_root.setdefault(root.key, tuple(dict.fromkeys(span.var for span in root.spans)) or (var,))
+    if _is_editing_spans:
+        root.vars = [var]
+        _strays[id(root)] = root
+        root.share_with([*dict(_roots).values(), *_dead])
+    else:
+        try:
+            _is_editing_spans = True
+            _drop_dead_spans()
+            _cover(root, var)
+        finally:
+            _is_editing_spans = False
+        root.share_with(dict(_strays).values())
+    return tuple(dict.fromkeys(root.vars)) or (var,)
 
 
-def _cover(start: int, end: int, var: Var) -> list[_Span]:
-    """The spans of a range, with new ones for `var` in the gaps."""
-    spans = []
-    while start < end:
-        span = _first_span_past(start)
-        if span is None or span.start > start:
-            span = _Span(start, end if span is None else min(span.start, end), var)
-            bisect.insort(_spans, span, key=_END)
+def _cover(root: _Root, var: Var) -> None:
+    """Give a root the spans in its range, and new ones for `var` in the gaps."""
+    start, position = root.start, bisect.bisect_right(_spans, root.start, key=_END)
+    while start < root.end:
+        following = _spans[position].start if position < len(_spans) else root.end
+        if following > start:
+            _spans.insert(position, _Span(start, min(following, root.end), var))
+        span = _spans[position]
         span.roots += 1
-        spans.append(span)
-        start = span.end
-    return spans
-
-
-def _uncover(spans: list[_Span]) -> None:
-    for span in spans:
-        span.roots -= 1
-        while span.roots == 0 and (gone := _spans.pop(_position_of(span))) is not span:
-            bisect.insort(_spans, gone, key=_END)
-
-
-def _position_of(span: _Span) -> int:
-    return _spans.index(span, bisect.bisect_left(_spans, span.end, key=_END))
-
-
-def _first_span_past(address: int) -> _Span | None:
-    position = bisect.bisect_right(_spans, address, key=_END)
-    return next((span for span in _spans[position : position + 1] if span.end > address), None)
+        root.spans.append(span)
+        root.vars.append(span.var)
+        start, position = span.end, position + 1
 
 
 def _forget(root: _Root) -> None:
+    """This too can interrupt any code, so it leaves the spans for later."""
+    by_root.pop(root.key, None)
     _dead.append(root)
     del _roots[id(root)]
-    by_root.pop(root.key, None)
 
 
 def _drop_dead_spans() -> None:
-    for _ in range(len(_dead)):
-        try:
-            root = _dead.popleft()
-        except IndexError:
-            return
-        # Another's memory outlives the array, and so must the order of the operators on it.
-        if not root.owns_memory and any(state_of(span.var).holders for span in root.spans):
+    # Roots that have to stay go to the back, and a few at most hold up each registration.
+    staying = 0
+    while len(_dead) > staying and staying < 4:
+        root = _dead.popleft()
+        # Another object's memory outlives the array, and so must the order of operators on it.
+        if not root.owns_memory and any(state_of(var).holders for var in root.vars):
             _dead.append(root)
-        else:
-            _uncover(root.spans)
+            staying += 1
+            continue
+        _strays.pop(id(root), None)
+        for span in root.spans:
+            span.roots -= 1
+            if span.roots == 0:
+                del _spans[bisect.bisect_left(_spans, span.end, key=_END)]

@@ -49,14 +49,18 @@ def summary(error: BaseException) -> str:
     """`ValueError: text`, whatever its `__str__` does."""
     try:
         text = str(error)
-    except Exception:
+    except KeyboardInterrupt:
+        raise
+    except BaseException:
         text = "<str() failed>"
     return f"{type(error).__name__}: {text}" if text else type(error).__name__
 
 
 def _picklable(cause: BaseException | None) -> BaseException | None:
+    if cause is None or isinstance(cause, OperatorError):  # That one sees to its own cause.
+        return cause
     try:
         pickle.loads(pickle.dumps(cause))
     except Exception:
-        return EngineError(summary(cause)) if cause else None
+        return EngineError(summary(cause))
     return cause

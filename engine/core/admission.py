@@ -62,7 +62,7 @@ def admit(draft: Draft, receipt: Receipt) -> i64:
 
 @function
 def claim_variables(draft: Draft) -> bool:
-    """Make this engine their owner. None is claimed if one belongs to another that is open."""
+    """Make this engine their owner. None is claimed if one is deleted, or another engine's."""
     scheduler, unowned = draft.scheduler, False
     for position in range(draft.count):
         variable = draft.mentions[position].variable
@@ -70,6 +70,9 @@ def claim_variables(draft: Draft) -> bool:
             unowned = True
             if not disown(scheduler, variable):
                 return False
+    deleted = find_deleted(draft) if unowned else None
+    if deleted is not None:
+        return refusals.refuse(scheduler.runtime, refusals.DELETED, py.carrier_of(deleted))
     for position in range(draft.count if unowned else 0):
         variable = draft.mentions[position].variable
         while variable.engine.load("acquire") != scheduler.identity:

@@ -9,7 +9,7 @@ from __future__ import annotations
 from typing import cast
 
 from weftline.engine.core import operators, poison, sync
-from weftline.engine.core.state import EXCLUDES, WRITES, Chain, Request, Variable
+from weftline.engine.core.state import EXCLUDES, READS, WRITES, Chain, Request, Signal, Variable
 from weftline.jit import cpython as py
 from weftline.jit import function
 from weftline.jit.cpython import PyObject
@@ -42,6 +42,23 @@ def release(held: Request, ready: Chain) -> None:
     sync.acquire(variable.lock)
     count_write(variable, held, -1)
     variable.holders = 0 if held.mode & EXCLUDES else variable.holders - 1
+    grant_and_unlock(variable, ready)
+
+
+@function
+def stand_aside(variable: Variable, signal: Signal, ready: Chain) -> None:
+    """Make the request of a wait that has given up a mere reader, which holds nothing back."""
+    sync.acquire(variable.lock)
+    waiting = variable.first
+    while waiting is not None:
+        if waiting.mode == EXCLUDES and waiting.operator.payload is signal:
+            waiting.mode = READS
+        waiting = waiting.next
+    grant_and_unlock(variable, ready)
+
+
+@function
+def grant_and_unlock(variable: Variable, ready: Chain) -> None:
     granted = waiting = variable.first
     while waiting is not None and try_grant(variable, waiting):
         waiting = waiting.next

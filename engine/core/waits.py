@@ -18,6 +18,7 @@ from weftline.engine.core import (
     refusals,
     signals,
     sync,
+    variables,
 )
 from weftline.engine.core.drafts import MENTIONS_ON_STACK, Draft, Mention
 from weftline.engine.core.push import scheduler_of
@@ -108,11 +109,19 @@ def await_variables(draft: Draft, deadline: i64, bulletin: Maybe) -> bool:
     if going:
         reclaim.collect_all(scheduler, deadline)
         going = raise_poison(scheduler, first.next, bulletin)
-    signal = first.next
+    leave(scheduler, first.next, draft.count > 0 and draft.mentions[0].mode == EXCLUDES)
+    return going
+
+
+@function
+def leave(scheduler: Scheduler, signal: Signal | None, excludes: bool) -> None:
+    released = stack(Chain)
     while signal is not None:
+        if excludes and not signals.has_fired(signal):
+            variables.stand_aside(signal.variable, signal, released)
         done, signal = signal, signal.next
         signals.drop(done)
-    return going
+    parking.publish_all(completion.answer_waiters(scheduler, released, stack(Chain)))
 
 
 @function
