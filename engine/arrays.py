@@ -24,7 +24,8 @@ Array = np.ndarray[Any, Any]
 by_root: dict[int, tuple[Var, ...]] = {}
 """Keyed by `id`. The core reads this directly."""
 
-_STRIDED_BASE = type(as_strided(np.empty(0)).base)  # A link in the chain that is not an array.
+# `as_strided` puts an object of a private class in the chain.
+_LINKS: tuple[type, ...] = (np.ndarray, memoryview, type(as_strided(np.empty(0)).base))
 _END = operator.attrgetter("end")
 
 
@@ -75,9 +76,9 @@ def vars_of_array(array: Array) -> tuple[Var, ...]:
 
 def _root_of(array: Array) -> Array:
     link: Any = array
-    while isinstance(link, np.ndarray | memoryview | _STRIDED_BASE):
+    while isinstance(link, _LINKS):
         array = link if isinstance(link, np.ndarray) else array
-        link = link.obj if isinstance(link, memoryview) else link.base
+        link = getattr(link, "obj" if isinstance(link, memoryview) else "base")
     return array
 
 

@@ -43,6 +43,7 @@ class Loop(Struct):
     frame: object
     count: i64
     work: f64  # Iterations, those of inner loops included where their bounds are known.
+    is_predictable: bool  # Its time follows from `work`, whatever the data.
     notes: object  # NOTES_BYTES, zero at first, that the runner may keep for this loop.
 
 

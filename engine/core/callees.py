@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from typing import cast
 
-from weftline.engine.core import drafts, refusals
+from weftline.engine.core import contexts, drafts, refusals
 from weftline.engine.core.drafts import Draft
 from weftline.engine.core.state import (
     CALLABLE,
@@ -109,7 +109,7 @@ def describe_callable(draft: Draft, callee: PyObject, arguments: PyObject, infer
     if not py.PyCallable_Check(callee):
         return refusals.refuse(runtime, refusals.NOT_CALLABLE, callee)
     operator.origin.callee, operator.arguments = py.retain(callee), py.retain(arguments)
-    operator.context = py.PyContext_CopyCurrent()
+    operator.context = contexts.snapshot(draft.scheduler)
     if operator.context is None:
         return False
     for position in range(py.PyTuple_Size(arguments)):

@@ -3,13 +3,14 @@
 The launcher offers seats and starts at once. It never waits for a helper to arrive, only for those
 that did to leave, so a loop ends even if every other worker is busy. Each seat has its own share of
 the iterations, which keeps data in the same core's cache from one launch to the next, and a thread
-that exhausts its share claims chunks from the others'.
+that exhausts its share claims chunks from the others'. Every other launch takes its chunks in
+reverse order, and so starts with the data that the one before it left in the cache.
 """
 
 from __future__ import annotations
 
-from weftline.engine.core import parking, sync
-from weftline.engine.core.state import Queue, Region, Share
+from weftline.engine.core import guests, parking, sync
+from weftline.engine.core.state import FIRED, Queue, Region, Share, Signal
 from weftline.jit import cpython as py
 from weftline.jit import function
 from weftline.jit.abi import Context, Fault, Loop, run_serially
@@ -20,30 +21,49 @@ _VECTOR_GRAIN = 64  # Long chunks are multiples of this, so that they end on who
 
 
 @function
-def run(queue: Queue, loop: Loop, threads: i64, chunks_each: i64, fault: Fault) -> tuple[bool, i64]:
+def run(
+    queue: Queue, loop: Loop, threads: i64, chunks_each: i64, is_short: bool, fault: Fault
+) -> tuple[bool, i64]:
     """Gives whether the loop succeeded, and the time that all threads together spent in it."""
     region = stack(Region)
-    region.loop, region.threads, region.seated, region.fault = loop, threads, 1, fault
+    region.loop, region.threads, region.fault = loop, threads, fault
     region.failed_at.store(loop.count, "relaxed")
-    share = divide(loop.count, threads)
-    region.chunk = divide(share, chunks_each)
     region.shares = stack_array(Inline[Share], MAX_THREADS)
-    for seat in range(threads):
-        region.shares[seat].next.store(min(seat * share, loop.count), "relaxed")
-        region.shares[seat].end = min((seat + 1) * share, loop.count)
+    deal(region, chunks_each)
+    region.goes_backwards = queue.launches.count.fetch_add(1, "relaxed") % 2 == 1
 
-    sync.acquire(queue.lock)
-    region.next = queue.regions.load("relaxed")
-    queue.regions.store(region, "relaxed")
-    parking.unlock(queue, threads - 1)
+    region.inside.store(1, "relaxed")  # For a guest, who may leave before `invite` returns.
+    has_guest = is_short and guests.invite(queue.crew.scheduler, region)
+    region.seated = guests.SEAT + has_guest
+    free_seats = threads - region.seated
+    if free_seats:
+        sync.acquire(queue.lock)
+        region.next = queue.regions.load("relaxed")
+        queue.regions.store(region, "relaxed")
+        parking.unlock(queue, free_seats)
 
-    work(region, 0)
+    work(region, 0, None)
 
-    withdraw(queue, region)
+    if free_seats:
+        withdraw(queue, region)
+    if not has_guest or guests.retract(queue.crew.scheduler, region):
+        leave(region)
     attempts = 0
     while region.inside.load("acquire") != 0:
         attempts = sync.back_off(attempts)
     return region.failed_at.load("relaxed") == loop.count, region.busy.load("relaxed")
+
+
+@function
+def deal(region: Region, chunks_each: i64) -> None:
+    iterations = region.loop.count
+    each = divide(iterations, region.threads)
+    region.chunk = divide(each, chunks_each)
+    for seat in range(region.threads):
+        share = region.shares[seat]
+        share.begin, share.end = min(seat * each, iterations), min((seat + 1) * each, iterations)
+        share.chunks = -((share.begin - share.end) // region.chunk)
+        share.claimed.store(0, "relaxed")
 
 
 @function
@@ -67,25 +87,35 @@ def withdraw(queue: Queue, region: Region) -> None:
 
 
 @function
-def help_with(region: Region, seat: i64) -> None:
-    work(region, seat)
+def leave(region: Region) -> None:
     region.inside.fetch_add(-1, "release")  # The region may be gone after this.
 
 
 @function
-def work(region: Region, seat: i64) -> None:
+def work(region: Region, seat: i64, awaited: Signal | None) -> None:
+    """A guest stops early if the signal that it is waiting for fires."""
     loop, context, started = region.loop, stack(Context), sync.now()
     context.runner = run_serially
     for turn in range(region.threads):
         share = region.shares[(seat + turn) % region.threads]
-        # Chunks before a failed one still run, so the fault reported is the one that a serial
-        # run would have met.
-        while share.next.load("relaxed") < min(share.end, region.failed_at.load("relaxed")):
-            begin = share.next.fetch_add(region.chunk, "relaxed")
-            end = min(begin + region.chunk, share.end)
-            if begin < end and loop.body(loop.frame, context, begin, end) != 0:
-                record_fault(region, begin, context.fault)
+        while share.claimed.load("relaxed") < share.chunks and not has_fired(awaited):
+            number = share.claimed.fetch_add(1, "relaxed")
+            if number >= share.chunks:
+                break
+            number = share.chunks - 1 - number if region.goes_backwards else number
+            begin = share.begin + number * region.chunk
+            # Chunks before a failed one still run, so the fault reported is the one that a serial
+            # run would have met.
+            if begin < region.failed_at.load("relaxed"):
+                end = min(begin + region.chunk, share.end)
+                if loop.body(loop.frame, context, begin, end) != 0:
+                    record_fault(region, begin, context.fault)
     region.busy.fetch_add(sync.now() - started, "relaxed")
+
+
+@function
+def has_fired(awaited: Signal | None) -> bool:
+    return awaited is not None and awaited.state.load("relaxed") == FIRED
 
 
 @function

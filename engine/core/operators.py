@@ -4,15 +4,28 @@ from __future__ import annotations
 
 from typing import cast
 
-from weftline.engine.core.state import Chain, Operator, Request, Scheduler
+from weftline.engine.core.state import CACHE_LINE, Chain, Operator, Request, Scheduler
 from weftline.jit import cpython as py
 from weftline.jit import function
-from weftline.jit.lowlevel import Inline, Pointer
+from weftline.jit.lowlevel import Inline, Pointer, prefetch, u8
 
 
 @function
 def requests_of(operator: Operator) -> Pointer[Inline[Request]]:
     return cast(Pointer[Inline[Request]], cast(Pointer[Inline[Operator]], operator) + 1)
+
+
+@function
+def prefetch_all(operator: Operator | None) -> None:
+    """Fetch a typical operator's cache lines together. Another core usually has them."""
+    for offset in range(0, 4 * CACHE_LINE, CACHE_LINE):
+        prefetch(cast(Pointer[u8], operator) + offset)
+
+
+@function
+def prefetch_before(request: Request) -> None:
+    """The same from its request, without following a pointer that may no longer be valid."""
+    prefetch_all(cast(Operator, cast(Pointer[Inline[Operator]], request) + -1))
 
 
 @function

@@ -29,7 +29,6 @@ from weftline.jit.dispatch import MAX_WORDS
 from weftline.jit.lowlevel import Inline, Pointer, Struct, i32, i64, stack, stack_array, u8
 
 _POSITIONAL = 3
-_COLLECT_EVERY = 64  # Pushes. Collecting takes a cache line from the workers.
 
 
 class Parameters(Struct):
@@ -87,7 +86,7 @@ def push_as(
         return run_here(scheduler, receipt)
     if receipt.ready is not None:
         parking.publish(receipt.ready)
-    if receipt.sequence % _COLLECT_EVERY == 0:
+    if receipt.sequence % reclaim.COLLECT_EVERY == 0:
         reclaim.collect(scheduler)
     return py.retain(scheduler.runtime.known.none)
 

@@ -6,8 +6,7 @@ emptied by pushers now and then, by every wait, and by a janitor thread if neith
 
 from __future__ import annotations
 
-from weftline.engine.core import arena, sync
-from weftline.engine.core.operators import requests_of
+from weftline.engine.core import arena, contexts, operators, sync
 from weftline.engine.core.state import Operator, Origin, Runtime, Scheduler
 from weftline.engine.core.sync import MILLISECOND
 from weftline.jit import cpython as py
@@ -16,6 +15,8 @@ from weftline.jit.cpython import Maybe
 from weftline.jit.lowlevel import i64
 
 _WATCHING, _PARKED, _DISMISSED = range(3)
+
+COLLECT_EVERY = 64  # Operators. Collecting takes a cache line from the kernels' workers.
 
 _JANITOR_DELAY = 20 * MILLISECOND
 _PATIENCE = 200 * MILLISECOND  # For another reclaimer, which may be in a finalizer that blocks.
@@ -43,8 +44,10 @@ def collect(scheduler: Scheduler) -> None:
     if retired.load("acquire") is not None:
         admission.reclaimers.fetch_add(1, "relaxed")
         outer = sync.swap_thread_local(scheduler.runtime.collecting_key, scheduler)
+        contexts.forget(scheduler)
         batch = operator = retired.exchange(None, "acq_rel")
         while operator is not None:
+            operators.prefetch_all(operator.next)
             attempts = 0
             while not operator.is_finished.load("acquire"):
                 attempts = sync.back_off(attempts)
@@ -66,6 +69,7 @@ def collect(scheduler: Scheduler) -> None:
 def collect_all(scheduler: Scheduler, deadline: i64) -> None:
     """Also waits for what other threads are in the middle of collecting."""
     collect(scheduler)
+    contexts.forget(scheduler)  # A refused push may have left one.
     reclaimers = scheduler.admission.reclaimers
     if reclaimers.load("acquire") == 0 or py.PyThread_tss_get(scheduler.runtime.collecting_key):
         return  # A finalizer that waits must not wait for the collection that is running it.
@@ -81,7 +85,7 @@ def drop_references(operator: Operator) -> None:
     drop_origin(operator.origin)
     drop_arguments(operator)
     for position in range(operator.request_count):
-        py.Py_DecRef(py.carrier_of(requests_of(operator)[position].variable))
+        py.Py_DecRef(py.carrier_of(operators.requests_of(operator)[position].variable))
 
 
 @function

@@ -4,14 +4,12 @@ from __future__ import annotations
 
 from typing import cast
 
-from weftline.engine.core import poison, sync
-from weftline.engine.core.state import Scheduler, Signal
+from weftline.engine.core import forkjoin, guests, poison, sync
+from weftline.engine.core.state import FIRED, PENDING, SLEPT_ON, Scheduler, Signal
 from weftline.engine.core.sync import MICROSECOND, MILLISECOND
 from weftline.jit import cpython as py
 from weftline.jit import function
 from weftline.jit.lowlevel import i64, sizeof
-
-_PENDING, _SLEPT_ON, _FIRED = range(3)
 
 # How a wait ended.
 ARRIVED, TIMED_OUT, INTERRUPTED = range(3)
@@ -21,6 +19,7 @@ KEEP_GIL_FOR = 2 * MICROSECOND
 # A Ctrl-C that the kernel hands to another thread does not wake this one.
 _CHECK_SIGNALS_EVERY = 50 * MILLISECOND
 _SERVE_INLINE_EVERY = 2 * MILLISECOND
+_LOOKS_BETWEEN_YIELDS = 64
 
 
 @function
@@ -41,14 +40,14 @@ def drop(signal: Signal) -> None:
 
 @function
 def fire(signal: Signal) -> None:
-    if signal.state.exchange(_FIRED, "acq_rel") == _SLEPT_ON:
+    if signal.state.exchange(FIRED, "acq_rel") == SLEPT_ON:
         sync.unpark(signal.parker)
     drop(signal)
 
 
 @function
 def has_fired(signal: Signal) -> bool:
-    return signal.state.load("acquire") == _FIRED
+    return signal.state.load("acquire") == FIRED
 
 
 @function
@@ -57,26 +56,23 @@ def wait(signal: Signal, deadline: i64, serving: Scheduler | None) -> i64:
 
     Inline queues have no workers, so meanwhile it runs what is ready in those of `serving`.
     """
-    if has_fired(signal) or spin(signal, KEEP_GIL_FOR, False):
+    if has_fired(signal) or fires_soon(signal, serving):
         return ARRIVED
-    thread = py.PyEval_SaveThread()
-    if not spin(signal, sync.SPIN_TIME, True):
-        signal.parker = sync.new_parker()
-        signal.state.compare_exchange(_PENDING, _SLEPT_ON, "acq_rel")
     while True:
-        remaining = deadline - sync.now()
+        thread = py.PyEval_SaveThread()
         serves = serving is not None and serving.has_inline_queues
-        if remaining > 0 and not has_fired(signal):
-            period = _SERVE_INLINE_EVERY if serves else _CHECK_SIGNALS_EVERY
-            sync.park_for(signal.parker, min(remaining, period))
+        period = _SERVE_INLINE_EVERY if serves else _CHECK_SIGNALS_EVERY
+        until = min(sync.now() + period, deadline)
+        if signal.parker is None:
+            spin(signal, until, serving)
+        sleep(signal, until)
         py.PyEval_RestoreThread(thread)
         if has_fired(signal):
             return ARRIVED
         if py.PyErr_CheckSignals() != 0 or (serves and not serve_inline(cast(Scheduler, serving))):
             return INTERRUPTED
-        if remaining <= 0:
+        if sync.now() >= deadline:
             return TIMED_OUT
-        thread = py.PyEval_SaveThread()
 
 
 @function
@@ -85,11 +81,43 @@ def serve_inline(scheduler: Scheduler) -> bool:
 
 
 @function
-def spin(signal: Signal, duration: i64, offers_core: bool) -> bool:
-    end = sync.now() + duration
+def fires_soon(signal: Signal, host: Scheduler | None) -> bool:
+    give_up = sync.now() + KEEP_GIL_FOR
     while not has_fired(signal):
-        if sync.now() > end:
+        if sync.now() > give_up or guests.is_wanted(host):
             return False
-        if offers_core:
-            sync.offer_core()
     return True
+
+
+@function
+def spin(signal: Signal, until: i64, host: Scheduler | None) -> None:
+    """Stay awake for a moment, and for as long as `host` has parallel loops to help with."""
+    if host is not None and not guests.arrive(host):
+        host = None
+    idle_since, looks = sync.now(), 0
+    while True:
+        region = None if host is None else guests.accept(host)
+        if host is not None and region is not None:
+            forkjoin.work(region, guests.SEAT, signal)
+            guests.resume(host)
+            forkjoin.leave(region)
+            idle_since = sync.now()
+        if has_fired(signal) or sync.now() > min(idle_since + sync.SPIN_TIME, until):
+            break
+        looks += 1
+        if looks % _LOOKS_BETWEEN_YIELDS == 0:
+            sync.offer_core()
+    declined = None if host is None else guests.depart(host)
+    if declined is not None:
+        forkjoin.leave(declined)
+
+
+@function
+def sleep(signal: Signal, until: i64) -> None:
+    remaining = until - sync.now()
+    if remaining > 0 and not has_fired(signal):
+        if signal.parker is None:
+            signal.parker = sync.new_parker()
+            signal.state.compare_exchange(PENDING, SLEPT_ON, "acq_rel")
+        if not has_fired(signal):
+            sync.park_for(signal.parker, remaining)

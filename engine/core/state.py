@@ -35,6 +35,10 @@ UNDECIDED, COMPLETED, FAILED, SKIPPED, DROPPED = range(5)
 AUTO, SERIAL, PARALLEL = range(3)
 
 
+# Signal.state
+PENDING, SLEPT_ON, FIRED = range(3)
+
+
 class Variable(Struct):
     """Inside a `Var`: a FIFO of requests. All zeros is an idle variable."""
 
@@ -211,6 +215,7 @@ class Crew(Struct, align=CACHE_LINE):
 
 class Launches(Struct, align=CACHE_LINE):
     last_ended: Atomic[i64]  # When a parallel loop, however it ran, last ended in this pool.
+    count: Atomic[i64]  # Of those that were shared.
 
 
 class Worker(Struct, align=CACHE_LINE):
@@ -228,8 +233,10 @@ class Worker(Struct, align=CACHE_LINE):
 class Share(Struct, align=CACHE_LINE):
     """The iterations that one thread of a region starts with. Any thread may claim from it."""
 
-    next: Atomic[i64]
+    begin: i64
     end: i64
+    chunks: i64
+    claimed: Atomic[i64]
 
 
 class Region(Struct):
@@ -239,6 +246,7 @@ class Region(Struct):
     shares: Pointer[Inline[Share]]
     threads: i64
     chunk: i64
+    goes_backwards: bool
     seated: i64  # These two belong to the queue's lock.
     next: Region | None
     inside: Atomic[i64]  # Helpers that joined and have not left.
@@ -275,7 +283,8 @@ class Admission(Struct, align=CACHE_LINE):
     epoch: Epoch
     epoch_pushes: i64  # From outside any operator. Counted here to keep off the workers' line.
     ended: Annotated[Pointer[i64], Length(SKIPPED + 1)]  # Reclaimed operators, by outcome.
-    reclaimers: Atomic[i64]  # Not guarded.
+    reclaimers: Atomic[i64]  # These two are not guarded.
+    context: Atomic[Maybe]  # The latest snapshot of `contextvars`.
     arena: Inline[Arena]
 
 
@@ -286,6 +295,14 @@ class Retirement(Struct, align=CACHE_LINE):
     failures: Atomic[Failure | None]
     janitor_state: Atomic[i32]
     janitor_parker: object
+
+
+class Lobby(Struct, align=CACHE_LINE):
+    """See `guests.py`."""
+
+    mailbox: Atomic[i64]
+    is_wanted: Atomic[u8]  # These two are only hints.
+    was_visited: Atomic[u8]
 
 
 class Scheduler(Struct, align=CACHE_LINE):
@@ -302,6 +319,7 @@ class Scheduler(Struct, align=CACHE_LINE):
     is_derelict: bool  # Its engine is gone, or is the parent process's.
     admission: Inline[Admission]
     retirement: Inline[Retirement]
+    lobby: Inline[Lobby]
 
 
 class EngineState(Struct):

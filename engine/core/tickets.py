@@ -21,9 +21,9 @@ def start(operator: Operator, callee: PyObject, arguments: PyObject) -> Maybe:
     """Call `callee(done, *arguments)`. The caller then calls `arrive`."""
     runtime = operator.queue.crew.scheduler.runtime
     done = py.PyType_GenericAlloc(runtime.done_type, 0)
-    operator.waiting.store(1 if done is None else 2, "relaxed")
     if done is None:
         return None
+    operator.waiting.store(2, "relaxed")
     ticket = cast(Ticket, py.payload_of(done))
     ticket.operator.store(operator, "release")
     method = py.PyMethod_New(callee, done)

@@ -12,9 +12,9 @@ from __future__ import annotations
 
 from typing import cast
 
-from weftline.engine.core import forkjoin, sync
-from weftline.engine.core.state import AUTO, PARALLEL, Overhead, Queue, Worker
-from weftline.engine.core.sync import MICROSECOND
+from weftline.engine.core import forkjoin, guests, sync
+from weftline.engine.core.state import AUTO, PARALLEL, SERIAL, Overhead, Queue, Worker
+from weftline.engine.core.sync import MICROSECOND, MILLISECOND
 from weftline.jit import function
 from weftline.jit.abi import NOTES_BYTES, Context, Loop, run_serially
 from weftline.jit.lowlevel import (
@@ -37,6 +37,10 @@ _ALWAYS_PARALLEL_ABOVE = 250 * MICROSECOND
 
 # Trials come in bursts, since the first launch of one only wakes the helpers and moves the data.
 _TRIAL_PERIOD, _TRIAL_LENGTH = 128, 4
+
+_LONGEST_FOR_GUESTS = 20 * MILLISECOND  # A waiter must notice a Ctrl-C within 100 ms.
+
+_LONGEST_LOOK_OUT = 3 * MICROSECOND
 
 _CHUNK_TIME = 4 * MICROSECOND  # Long enough to hide the cost of claiming and starting a chunk.
 _MOST_CHUNKS_EACH = 32
@@ -62,10 +66,15 @@ def run_loop(context: Context, loop: Loop) -> i32:
     """The runner that workers give to kernels."""
     worker = cast(Worker, context.runner_state)
     queue, work = worker.queue, min(max(i64(loop.work), 1), 2**SIZE_CLASSES - 1)
+    scheduler = queue.crew.scheduler
     known = cast(Pointer[Inline[SizeClass]], loop.notes)[63 - leading_zeros(work)]
     expected = bitcast(f64, known.cost.load("relaxed")) * work
     started = sync.now()
-    threads = choose_threads(queue, worker.tuning, known, expected, loop.count, started)
+    is_short = loop.is_predictable and 0 < expected < _LONGEST_FOR_GUESTS
+    awake = queue.searching.load("relaxed")
+    if is_short and expected >= _ALWAYS_SERIAL_BELOW and worker.tuning != SERIAL and queue.crew.size > 1:
+        awake += guests.look_out(scheduler, min(i64(expected) // 8, _LONGEST_LOOK_OUT))
+    threads = choose_threads(queue, worker.tuning, known, expected, loop.count, awake, started)
 
     if threads == 1:
         # A prange that a helper runs inside this one is not a launch of its own.
@@ -77,18 +86,17 @@ def run_loop(context: Context, loop: Loop) -> i32:
         if succeeded:
             learn_cost(known, (ended - started) / work, True)
     else:
-        awake = queue.searching.load("relaxed") > 0
         chunks = min(max(i64(expected) // (threads * _CHUNK_TIME), 1), _MOST_CHUNKS_EACH)
         chunks = _MOST_CHUNKS_EACH if expected == 0 else chunks
-        succeeded, busy = forkjoin.run(queue, loop, threads, chunks, context.fault)
+        succeeded, busy = forkjoin.run(queue, loop, threads, chunks, is_short, context.fault)
         ended = sync.now()
         if succeeded:
             learn_cost(known, busy / work, False)
             serial = bitcast(f64, known.cost.load("relaxed")) * work
             if serial < _ALWAYS_PARALLEL_ABOVE:
                 overhead = max(ended - started - i64(serial / threads), 1)
-                learn_overhead(known.overhead, awake, overhead)
-                learn_overhead(queue.crew.scheduler.runtime.overhead, awake, overhead)
+                learn_overhead(known.overhead, awake > 0, overhead)
+                learn_overhead(scheduler.runtime.overhead, awake > 0, overhead)
 
     launches = known.serial_launches if threads == 1 else known.parallel_launches
     launches.fetch_add(1, "relaxed")
@@ -100,7 +108,7 @@ def run_loop(context: Context, loop: Loop) -> i32:
 
 @function
 def choose_threads(
-    queue: Queue, tuning: i64, known: SizeClass, expected: f64, iterations: i64, now: i64
+    queue: Queue, tuning: i64, known: SizeClass, expected: f64, iterations: i64, awake: i64, now: i64
 ) -> i64:
     crew = queue.crew
     most = min(crew.size, crew.thread_limit, iterations, forkjoin.MAX_THREADS)
@@ -109,7 +117,6 @@ def choose_threads(
         return most if tuning == PARALLEL else 1
     if 0 < expected < _ALWAYS_SERIAL_BELOW:
         return 1
-    awake = queue.searching.load("relaxed")
     most = min(most, crew.cores, 1 + awake + crew.sleeping.load("relaxed"))
     if most == 1 or expected == 0 or expected > _ALWAYS_PARALLEL_ABOVE:
         return most

@@ -66,6 +66,8 @@ def grant_and_unlock(variable: Variable, ready: Chain) -> None:
     if waiting is None:
         variable.last = None
     sync.release(variable.lock)
+    if waiting is not None:  # It will be wanted next, and behind a backlog it has gone cold.
+        operators.prefetch_before(waiting)
 
     while granted is not None and granted is not waiting:
         note_poison(granted)

@@ -12,6 +12,7 @@ from weftline.engine.core import (
     completion,
     drafts,
     epochs,
+    guests,
     operators,
     parking,
     reclaim,
@@ -132,7 +133,7 @@ def settles_soon(draft: Draft) -> bool:
         mention = draft.mentions[position]
         while not is_settled(mention):
             give_up = give_up or sync.now() + signals.KEEP_GIL_FOR
-            if mention.mode != READS or sync.now() > give_up:
+            if mention.mode != READS or sync.now() > give_up or guests.is_wanted(draft.scheduler):
                 return False
     return True
 

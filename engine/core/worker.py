@@ -45,7 +45,8 @@ def serve_native(worker: Worker) -> None:
     while True:
         operator, region, seat = parking.take(worker)
         if region is not None:
-            forkjoin.help_with(region, seat)
+            forkjoin.work(region, seat, None)
+            forkjoin.leave(region)
         elif operator is None and not parking.await_work(worker):
             break
         worker.streak = 0
@@ -60,11 +61,13 @@ def serve_callables(worker: Worker) -> None:
     """Called with the GIL, which it keeps for as long as callables are ready."""
     queue = worker.queue
     worker.parker = sync.new_parker()
-    working = True
+    working, uncollected = True, 0
     while working:
         # Not as a searcher: others count on those, and a finalizer may block.
-        if not worker.is_searching and not parking.has_work(queue):
+        is_due = uncollected >= reclaim.COLLECT_EVERY or not parking.has_work(queue)
+        if is_due and not worker.is_searching:
             reclaim.collect(queue.crew.scheduler)
+            uncollected = 0
         operator, _, _ = parking.take(worker)
         if operator is None:
             thread = py.PyEval_SaveThread()
@@ -74,6 +77,7 @@ def serve_callables(worker: Worker) -> None:
         while operator is not None:
             operator.worker = i16(worker.number)
             operator = run_callable(operator, worker)
+            uncollected += 1
     sync.free_parker(worker.parker)
 
 
@@ -129,24 +133,31 @@ def run_callable(operator: Operator, worker: Worker | None) -> Operator | None:
     if not failures.may_run(operator):
         return completion.conclude(operator, worker)
     key = operator.queue.crew.scheduler.runtime.operator_key
-    callee, context = cast(PyObject, operator.origin.callee), cast(PyObject, operator.context)
-    arguments = cast(PyObject, operator.converted or operator.arguments)
     outer = sync.swap_thread_local(key, operator)
-    py.PyContext_Enter(context)
-    if operator.kind == CALLABLE:
-        result = py.PyObject_Call(callee, arguments, None)
-    else:
-        result = tickets.start(operator, callee, arguments)
-    if result is None:
+    context = py.PyContext_Copy(cast(PyObject, operator.context))
+    operator.waiting.store(1, "relaxed")
+    if context is None or not py.succeeded(call_within(context, operator)):
         completion.add_error(operator, take_exception())
-    py.PyContext_Exit(context)
-    py.Py_DecRef(result)
+    py.Py_DecRef(context)
     if operator.kind == CALLABLE:
         reclaim.drop_arguments(operator)  # While they are in this core's cache.
     sync.swap_thread_local(key, outer)
     if operator.kind == CALLABLE or tickets.arrive(operator):
         return completion.conclude(operator, worker)
     return None
+
+
+@function
+def call_within(context: PyObject, operator: Operator) -> Maybe:
+    callee = cast(PyObject, operator.origin.callee)
+    arguments = cast(PyObject, operator.converted or operator.arguments)
+    py.PyContext_Enter(context)
+    if operator.kind == CALLABLE:
+        result = py.PyObject_Call(callee, arguments, None)
+    else:
+        result = tickets.start(operator, callee, arguments)
+    py.PyContext_Exit(context)
+    return result
 
 
 @function

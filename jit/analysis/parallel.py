@@ -13,6 +13,7 @@ class ParallelPlan(NamedTuple):
     captured: list[Local]
     reductions: dict[Local, str]
     is_flat: bool  # An iteration holds no loop, so a few hundred of them are still cheap.
+    is_predictable: bool  # `weight` accounts for every loop inside, and no C function is called.
     weight: Expr  # Iterations of all loops, for one of this loop. It may read the counter.
 
 
@@ -24,6 +25,7 @@ def plan_of(loop: tree.For) -> ParallelPlan:
         captured=[local for local in dict.fromkeys(reads) if local not in own],
         reductions={x.accumulator: x.operation for x in nodes if isinstance(x, tree.Reduce)},
         is_flat=not has_loop(loop.body),
+        is_predictable=_is_predictable(loop.body, Scope.of(loop)),
         weight=_weight(loop.body, Scope.of(loop)),
     )
 
@@ -34,6 +36,34 @@ def has_loop(block: Sequence[tree.Stmt]) -> bool:
         or (isinstance(node, tree.Call) and has_loop(node.function.body))
         for node in tree.walk(block)
     )
+
+
+def _is_predictable(block: Sequence[tree.Stmt], start: Scope) -> bool:
+    for statement, scope in start.statements(block):
+        expressions = [part for part in tree.children(statement) if isinstance(part, Expr)]
+        if isinstance(statement, tree.While) or not _is_straight(expressions):
+            return False
+        if isinstance(statement, tree.For) and _bounds(statement, scope) is None:
+            return False
+        nested = (statement.body, statement.orelse) if isinstance(statement, tree.If | tree.For) else ()
+        if not all(_is_predictable(part, scope) for part in nested):
+            return False
+    return True
+
+
+def _is_straight(nodes: Sequence[tree.Node]) -> bool:
+    """Whether there is no loop and no C call, here or in any helper."""
+    return not any(
+        isinstance(node, tree.Repeat)
+        or (isinstance(node, Apply) and node.operation == "call_pointer")
+        or (isinstance(node, tree.Call) and not _is_straight(node.function.body))
+        for node in tree.walk(nodes)
+    )
+
+
+def _bounds(loop: tree.For, scope: Scope) -> list[Expr] | None:
+    found = [x.value for bound in (loop.start, loop.stop, loop.step) if (x := scope.affine(bound))]
+    return found if len(found) == 3 else None
 
 
 def _weight(block: Sequence[tree.Stmt], start: Scope) -> Expr:
@@ -49,10 +79,9 @@ def _weight(block: Sequence[tree.Stmt], start: Scope) -> Expr:
 
 
 def _trips(loop: tree.For, scope: Scope) -> Expr:
-    bounds = [x for bound in (loop.start, loop.stop, loop.step) if (x := scope.affine(bound))]
-    if len(bounds) != 3:
+    if (bounds := _bounds(loop, scope)) is None:
         return Const(t.FLOAT64, 1.0)
-    start, stop, step = (Apply(t.FLOAT64, "cast", (bound.value,)) for bound in bounds)
+    start, stop, step = (Apply(t.FLOAT64, "cast", (bound,)) for bound in bounds)
     return _float("max", Const(t.FLOAT64, 0.0), _float("truediv", _float("sub", stop, start), step))
 
 

@@ -17,7 +17,7 @@ from weftline.jit import abi, layout, tree
 from weftline.jit import types as t
 from weftline.jit.analysis.parallel import ParallelPlan, plan_of
 from weftline.jit.lower import loops, numbers
-from weftline.jit.lower.values import I32, I64, POINTER, Builder, Parts, Value, llvm_type, number
+from weftline.jit.lower.values import I1, I32, I64, POINTER, Builder, Parts, Value, llvm_type, number
 
 if TYPE_CHECKING:
     from weftline.jit.lower.body import Body
@@ -44,6 +44,7 @@ def lower_parallel(body: Body, loop: tree.For) -> None:
         "frame": frame_address,
         "count": units,
         "work": b.fmul(b.sitofp(count, ir.DoubleType()), body.value(plan.weight)),
+        "is_predictable": I1(plan.is_predictable),
         "notes": body.module.add_notes(loop.location),
     }
     for name, value in fields.items():
