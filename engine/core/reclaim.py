@@ -12,7 +12,7 @@ from weftline.engine.core.sync import MILLISECOND
 from weftline.jit import cpython as py
 from weftline.jit import function
 from weftline.jit.cpython import Maybe
-from weftline.jit.lowlevel import i64
+from weftline.jit.lowlevel import i64, prefetch
 
 _WATCHING, _PARKED, _DISMISSED = range(3)
 
@@ -41,11 +41,13 @@ def retire(scheduler: Scheduler, operator: Operator) -> None:
 def collect(scheduler: Scheduler) -> None:
     """Needs the GIL, and no lock may be held: finalizers run here."""
     admission, retired = scheduler.admission, scheduler.retirement.operators
+    prefetch(retired)  # For writing, or the exchange below would fetch it a second time.
     if retired.load("acquire") is not None:
         admission.reclaimers.fetch_add(1, "relaxed")
         outer = sync.swap_thread_local(scheduler.runtime.collecting_key, scheduler)
         contexts.forget(scheduler)
         batch = operator = retired.exchange(None, "acq_rel")
+        operators.prefetch_all(operator)
         while operator is not None:
             operators.prefetch_all(operator.next)
             attempts = 0

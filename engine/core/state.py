@@ -42,21 +42,23 @@ PENDING, SLEPT_ON, FIRED = range(3)
 class Variable(Struct):
     """Inside a `Var`: a FIFO of requests. All zeros is an idle variable."""
 
+    # These share the cache line of the Var's reference count, which only pushers write.
+    engine: Atomic[i64]  # The identity of the scheduler that owns it, or 0.
+    is_deleted: Atomic[u8]  # Set under the owner's admission lock, which also guards the next.
+    mention: Request | None  # Of the operator being admitted, to spot a second mention.
+    padding: Annotated[Pointer[u8], Length(CACHE_LINE - 8)]
+
     lock: Inline[Lock]  # Guards the next four.
     holders: i32  # Granted requests: a number of readers, or -1 for one that excludes.
     first: Request | None  # Not yet granted.
     last: Request | None
-    pending_writes: Atomic[i64]  # Also read without the lock.
-
-    # Changed only by the operator that holds the variable for writing.
-    version: Atomic[i64]
-    poison: Atomic[Poison | None]
-    is_empty: bool  # Declared `empty`, and not written since.
+    pending_writes: Atomic[i32]  # Also read without the lock.
 
     is_immune: bool  # Declared `poison=False`. Constant.
-    engine: Atomic[i64]  # The identity of the scheduler that owns it, or 0.
-    is_deleted: Atomic[u8]  # Set under the owner's admission lock, which also guards the next.
-    mention: Request | None  # Of the operator being admitted, to spot a second mention.
+    # Changed only by the operator that holds the variable for writing.
+    is_empty: bool  # Declared `empty`, and not written since.
+    version: Atomic[i64]
+    poison: Atomic[Poison | None]
 
 
 class Request(Struct):

@@ -72,7 +72,12 @@ def run_loop(context: Context, loop: Loop) -> i32:
     started = sync.now()
     is_short = loop.is_predictable and 0 < expected < _LONGEST_FOR_GUESTS
     awake = queue.searching.load("relaxed")
-    if is_short and expected >= _ALWAYS_SERIAL_BELOW and worker.tuning != SERIAL and queue.crew.size > 1:
+    if (
+        is_short
+        and expected >= _ALWAYS_SERIAL_BELOW
+        and worker.tuning != SERIAL
+        and queue.crew.size > 1
+    ):
         awake += guests.look_out(scheduler, min(i64(expected) // 8, _LONGEST_LOOK_OUT))
     threads = choose_threads(queue, worker.tuning, known, expected, loop.count, awake, started)
 
@@ -108,7 +113,13 @@ def run_loop(context: Context, loop: Loop) -> i32:
 
 @function
 def choose_threads(
-    queue: Queue, tuning: i64, known: SizeClass, expected: f64, iterations: i64, awake: i64, now: i64
+    queue: Queue,
+    tuning: i64,
+    known: SizeClass,
+    expected: f64,
+    iterations: i64,
+    awake: i64,
+    now: i64,
 ) -> i64:
     crew = queue.crew
     most = min(crew.size, crew.thread_limit, iterations, forkjoin.MAX_THREADS)

@@ -13,7 +13,7 @@ from weftline.engine.core.state import EXCLUDES, READS, WRITES, Chain, Request, 
 from weftline.jit import cpython as py
 from weftline.jit import function
 from weftline.jit.cpython import PyObject
-from weftline.jit.lowlevel import i64
+from weftline.jit.lowlevel import i32
 
 
 @function
@@ -87,7 +87,7 @@ def try_grant(variable: Variable, wanted: Request) -> bool:
 
 
 @function
-def count_write(variable: Variable, changed: Request, change: i64) -> None:
+def count_write(variable: Variable, changed: Request, change: i32) -> None:
     if changed.mode & WRITES:
         variable.pending_writes.store(variable.pending_writes.load("relaxed") + change, "release")
 

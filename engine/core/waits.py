@@ -38,6 +38,8 @@ from weftline.jit import function
 from weftline.jit.cpython import Maybe, PyObject
 from weftline.jit.lowlevel import Inline, Pointer, i64, stack, stack_array
 
+_SPINS_BETWEEN_LOOKS = 4  # Each look takes the variable's cache line from its writer.
+
 
 @function
 def deadline_after(nanoseconds: PyObject) -> i64:
@@ -135,6 +137,7 @@ def settles_soon(draft: Draft) -> bool:
             give_up = give_up or sync.now() + signals.KEEP_GIL_FOR
             if mention.mode != READS or sync.now() > give_up or guests.is_wanted(draft.scheduler):
                 return False
+            sync.pause(_SPINS_BETWEEN_LOOKS)
     return True
 
 

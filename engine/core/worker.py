@@ -9,6 +9,7 @@ from weftline.engine.core import (
     completion,
     failures,
     forkjoin,
+    operators,
     parking,
     queues,
     reclaim,
@@ -30,7 +31,7 @@ from weftline.jit import cpython as py
 from weftline.jit import function
 from weftline.jit.abi import Context, Entry, Fault, run_serially
 from weftline.jit.cpython import Maybe, PyObject
-from weftline.jit.lowlevel import Pointer, i16, i32, i64, sizeof, stack, stack_array
+from weftline.jit.lowlevel import Pointer, i16, i32, i64, prefetch, sizeof, stack, stack_array
 
 NativeFunction: TypeAlias = Callable[[object], i32]
 
@@ -109,6 +110,7 @@ def run_one_queued(queue: Queue) -> bool:
 
 @function
 def run_native(operator: Operator, context: Context) -> Failure | None:
+    prefetch(operator.queue.crew.scheduler.retirement)
     if not failures.may_run(operator):
         return None
     if operator.kind == KERNEL:

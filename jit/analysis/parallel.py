@@ -45,7 +45,9 @@ def _is_predictable(block: Sequence[tree.Stmt], start: Scope) -> bool:
             return False
         if isinstance(statement, tree.For) and _bounds(statement, scope) is None:
             return False
-        nested = (statement.body, statement.orelse) if isinstance(statement, tree.If | tree.For) else ()
+        nested = (
+            (statement.body, statement.orelse) if isinstance(statement, tree.If | tree.For) else ()
+        )
         if not all(_is_predictable(part, scope) for part in nested):
             return False
     return True

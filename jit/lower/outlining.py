@@ -17,7 +17,17 @@ from weftline.jit import abi, layout, tree
 from weftline.jit import types as t
 from weftline.jit.analysis.parallel import ParallelPlan, plan_of
 from weftline.jit.lower import loops, numbers
-from weftline.jit.lower.values import I1, I32, I64, POINTER, Builder, Parts, Value, llvm_type, number
+from weftline.jit.lower.values import (
+    I1,
+    I32,
+    I64,
+    POINTER,
+    Builder,
+    Parts,
+    Value,
+    llvm_type,
+    number,
+)
 
 if TYPE_CHECKING:
     from weftline.jit.lower.body import Body
