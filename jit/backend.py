@@ -9,7 +9,6 @@ import collections
 import contextlib
 import functools
 import os
-import platform
 import threading
 import weakref
 from collections.abc import Iterable, Iterator
@@ -69,8 +68,6 @@ def host() -> Target:
             features = llvm.get_host_cpu_features().flatten()
         except RuntimeError:  # Some systems do not say. The processor's name then implies them.
             features = ""
-        if platform.machine() == "x86_64":  # LLVM would leave half of an Intel vector unused.
-            features += ",-prefer-256-bit"
         version = ".".join(map(str, llvm.llvm_version_info))
         compiler = f"LLVM {version}, llvmlite {llvmlite.__version__}"
         return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), features, compiler)

@@ -23,8 +23,8 @@ _VECTOR_GRAIN = 64  # Long chunks are multiples of this, so that they end on who
 @function
 def run(
     queue: Queue, loop: Loop, threads: i64, chunks_each: i64, is_short: bool, fault: Fault
-) -> tuple[bool, i64]:
-    """Gives whether the loop succeeded, and the time that all threads together spent in it."""
+) -> tuple[bool, i64, bool]:
+    """Gives whether it succeeded, the time that all threads spent in it, and whether any helped."""
     region = stack(Region)
     region.loop, region.threads, region.fault = loop, threads, fault
     region.failed_at.store(loop.count, "relaxed")
@@ -42,7 +42,7 @@ def run(
         queue.regions.store(region, "relaxed")
         parking.unlock(queue, free_seats)
 
-    work(region, 0, None)
+    was_helped = work(region, 0, None) < loop.count
 
     if free_seats:
         withdraw(queue, region)
@@ -51,7 +51,7 @@ def run(
     attempts = 0
     while region.inside.load("acquire") != 0:
         attempts = sync.back_off(attempts)
-    return region.failed_at.load("relaxed") == loop.count, region.busy.load("relaxed")
+    return region.failed_at.load("relaxed") == loop.count, region.busy.load("relaxed"), was_helped
 
 
 @function
@@ -92,9 +92,9 @@ def leave(region: Region) -> None:
 
 
 @function
-def work(region: Region, seat: i64, awaited: Signal | None) -> None:
-    """A guest stops early if the signal that it is waiting for fires."""
-    loop, context, started = region.loop, stack(Context), sync.now()
+def work(region: Region, seat: i64, awaited: Signal | None) -> i64:
+    """Gives how many iterations it ran. A guest stops early if the signal that it awaits fires."""
+    loop, context, started, ran = region.loop, stack(Context), sync.now(), 0
     context.runner = run_serially
     for turn in range(region.threads):
         share = region.shares[(seat + turn) % region.threads]
@@ -108,9 +108,11 @@ def work(region: Region, seat: i64, awaited: Signal | None) -> None:
             # run would have met.
             if begin < region.failed_at.load("relaxed"):
                 end = min(begin + region.chunk, share.end)
+                ran += end - begin
                 if loop.body(loop.frame, context, begin, end) != 0:
                     record_fault(region, begin, context.fault)
     region.busy.fetch_add(sync.now() - started, "relaxed")
+    return ran
 
 
 @function

@@ -2,8 +2,8 @@
 
 It measures only real launches. For each loop, and each power of two of its amount of work, it keeps
 the serial cost of a unit of work, and what a parallel launch took beyond its share of that, with
-helpers awake and with helpers parked. Threads pay when the time saved exceeds that overhead. A few
-launches in every hundred take the other choice, so that no estimate is believed for ever.
+helpers awake and with helpers parked. Threads pay when the time saved exceeds that overhead. Now
+and then a launch takes the other choice, so that no estimate is believed for ever.
 
 Workers update the estimates without a lock. A lost update costs one sample.
 """
@@ -28,6 +28,7 @@ from weftline.jit.lowlevel import (
     i64,
     leading_zeros,
     sizeof,
+    stack,
 )
 
 # Outside these serial times there is nothing to decide. `weftline tune` shows where the real
@@ -35,11 +36,11 @@ from weftline.jit.lowlevel import (
 _ALWAYS_SERIAL_BELOW = 1 * MICROSECOND
 _ALWAYS_PARALLEL_ABOVE = 250 * MICROSECOND
 
-# Trials come in bursts, since the first launch of one only wakes the helpers and moves the data.
-_TRIAL_PERIOD, _TRIAL_LENGTH = 128, 4
+# In a run of launches trials come in bursts: the first only wakes the helpers and moves the data.
+# Trying serial is rarer: it costs more, and parallel launches already say much about it.
+_TRIAL_LENGTH, _PARALLEL_TRIAL_PERIOD, _SERIAL_TRIAL_PERIOD = 4, 128, 1024
 
 _LONGEST_FOR_GUESTS = 20 * MILLISECOND  # A waiter must notice a Ctrl-C within 100 ms.
-
 _LONGEST_LOOK_OUT = 3 * MICROSECOND
 
 _CHUNK_TIME = 4 * MICROSECOND  # Long enough to hide the cost of claiming and starting a chunk.
@@ -61,87 +62,117 @@ SIZE_CLASSES = 62
 assert SIZE_CLASSES * sizeof(SizeClass) <= NOTES_BYTES
 
 
+class Launch(Struct):
+    queue: Queue
+    loop: Loop
+    known: SizeClass
+    work: i64
+    expected: f64  # Serial nanoseconds, or 0 if unknown.
+    started: i64
+    takes_guest: bool
+    awake: i64  # Helpers that need no waking.
+
+
 @function
 def run_loop(context: Context, loop: Loop) -> i32:
     """The runner that workers give to kernels."""
-    worker = cast(Worker, context.runner_state)
-    queue, work = worker.queue, min(max(i64(loop.work), 1), 2**SIZE_CLASSES - 1)
-    scheduler = queue.crew.scheduler
-    known = cast(Pointer[Inline[SizeClass]], loop.notes)[63 - leading_zeros(work)]
-    expected = bitcast(f64, known.cost.load("relaxed")) * work
-    started = sync.now()
-    is_short = loop.is_predictable and 0 < expected < _LONGEST_FOR_GUESTS
-    awake = queue.searching.load("relaxed")
-    if (
-        is_short
-        and expected >= _ALWAYS_SERIAL_BELOW
-        and worker.tuning != SERIAL
-        and queue.crew.size > 1
-    ):
-        awake += guests.look_out(scheduler, min(i64(expected) // 8, _LONGEST_LOOK_OUT))
-    threads = choose_threads(queue, worker.tuning, known, expected, loop.count, awake, started)
+    worker, launch = cast(Worker, context.runner_state), stack(Launch)
+    launch.queue, launch.loop, launch.started = worker.queue, loop, sync.now()
+    launch.work = min(max(i64(loop.work), 1), 2**SIZE_CLASSES - 1)
+    known = cast(Pointer[Inline[SizeClass]], loop.notes)[63 - leading_zeros(launch.work)]
+    launch.known = known
+    launch.expected = serial_time(launch)
 
-    if threads == 1:
-        # A prange that a helper runs inside this one is not a launch of its own.
-        runner = context.runner
-        context.runner = run_serially
-        succeeded = run_serially(context, loop) == 0
-        context.runner = runner
-        ended = sync.now()
-        if succeeded:
-            learn_cost(known, (ended - started) / work, True)
-    else:
-        chunks = min(max(i64(expected) // (threads * _CHUNK_TIME), 1), _MOST_CHUNKS_EACH)
-        chunks = _MOST_CHUNKS_EACH if expected == 0 else chunks
-        succeeded, busy = forkjoin.run(queue, loop, threads, chunks, is_short, context.fault)
-        ended = sync.now()
-        if succeeded:
-            learn_cost(known, busy / work, False)
-            serial = bitcast(f64, known.cost.load("relaxed")) * work
-            if serial < _ALWAYS_PARALLEL_ABOVE:
-                overhead = max(ended - started - i64(serial / threads), 1)
-                learn_overhead(known.overhead, awake > 0, overhead)
-                learn_overhead(scheduler.runtime.overhead, awake > 0, overhead)
+    threads = choose_threads(launch, worker.tuning)
+    succeeded = run_alone(launch, context) if threads == 1 else run_shared(launch, context, threads)
 
     launches = known.serial_launches if threads == 1 else known.parallel_launches
     launches.fetch_add(1, "relaxed")
     known.last_threads.store(threads, "relaxed")
-    known.last_work.store(work, "relaxed")
-    queue.launches.last_ended.store(ended, "relaxed")
+    known.last_work.store(launch.work, "relaxed")
     return i32(not succeeded)
 
 
 @function
-def choose_threads(
-    queue: Queue,
-    tuning: i64,
-    known: SizeClass,
-    expected: f64,
-    iterations: i64,
-    awake: i64,
-    now: i64,
-) -> i64:
-    crew = queue.crew
-    most = min(crew.size, crew.thread_limit, iterations, forkjoin.MAX_THREADS)
-    tuning = crew.tuning if tuning == AUTO else tuning
-    if tuning != AUTO:
-        return most if tuning == PARALLEL else 1
-    if 0 < expected < _ALWAYS_SERIAL_BELOW:
+def serial_time(launch: Launch) -> f64:
+    return bitcast(f64, launch.known.cost.load("relaxed")) * launch.work
+
+
+@function
+def choose_threads(launch: Launch, forced: i64) -> i64:
+    crew, expected = launch.queue.crew, launch.expected
+    tuning = crew.tuning if forced == AUTO else forced
+    most = min(crew.size, crew.thread_limit, launch.loop.count, forkjoin.MAX_THREADS)
+    if most == 1 or tuning == SERIAL or (tuning == AUTO and 0 < expected < _ALWAYS_SERIAL_BELOW):
         return 1
-    most = min(most, crew.cores, 1 + awake + crew.sleeping.load("relaxed"))
+    launch.takes_guest = launch.loop.is_predictable and 0 < expected < _LONGEST_FOR_GUESTS
+    launch.awake = launch.queue.searching.load("relaxed")
+    if launch.takes_guest:
+        launch.awake += guests.look_out(crew.scheduler, min(i64(expected) // 8, _LONGEST_LOOK_OUT))
+    if tuning == PARALLEL:
+        return most
+    most = min(most, crew.cores, 1 + launch.awake + crew.sleeping.load("relaxed"))
     if most == 1 or expected == 0 or expected > _ALWAYS_PARALLEL_ABOVE:
         return most
+    return weigh(launch, most)
 
+
+@function
+def weigh(launch: Launch, most: i64) -> i64:
+    queue, known = launch.queue, launch.known
     # Helpers that are woken in a run of launches stay awake for the rest of it.
-    stay_awake = awake > 0 or now - queue.launches.last_ended.load("relaxed") < sync.SPIN_TIME
-    overhead = estimate(known.overhead, stay_awake).load("relaxed")
+    in_a_run = launch.started - queue.launches.last_ended.load("relaxed") < sync.SPIN_TIME
+    awake = launch.awake > 0 or in_a_run
+    overhead = estimate(known.overhead, awake).load("relaxed")
     if overhead == 0:
-        overhead = estimate(crew.scheduler.runtime.overhead, stay_awake).load("relaxed")
-    threads = min(max(i64(expected) // max(overhead, MICROSECOND), 2), most)
-    pays = expected / threads + overhead < expected
+        overhead = estimate(queue.crew.scheduler.runtime.overhead, awake).load("relaxed")
+    threads = min(max(i64(launch.expected) // max(overhead, MICROSECOND), 2), most)
+    pays = launch.expected / threads + overhead < launch.expected
     launches = known.serial_launches.load("relaxed") + known.parallel_launches.load("relaxed")
-    is_trial = launches % _TRIAL_PERIOD < _TRIAL_LENGTH
+    period = _SERIAL_TRIAL_PERIOD if pays else _PARALLEL_TRIAL_PERIOD
+    is_trial = 0 < launches % period <= (_TRIAL_LENGTH if awake else 1)
     return threads if pays != is_trial else 1
+
+
+@function
+def run_alone(launch: Launch, context: Context) -> bool:
+    # A prange that a helper runs inside this one is not a launch of its own.
+    runner = context.runner
+    context.runner = run_serially
+    succeeded = run_serially(context, launch.loop) == 0
+    context.runner = runner
+    elapsed = stop_clock(launch)
+    if succeeded:
+        learn_cost(launch.known, elapsed / launch.work, True)
+    return succeeded
+
+
+@function
+def run_shared(launch: Launch, context: Context, threads: i64) -> bool:
+    chunks = min(max(i64(launch.expected) // (threads * _CHUNK_TIME), 1), _MOST_CHUNKS_EACH)
+    chunks = _MOST_CHUNKS_EACH if launch.expected == 0 else chunks
+    succeeded, busy, was_helped = forkjoin.run(
+        launch.queue, launch.loop, threads, chunks, launch.takes_guest, context.fault
+    )
+    elapsed = stop_clock(launch)
+    if not succeeded:
+        return False
+    learn_cost(launch.known, busy / launch.work, False)
+    serial, awake = serial_time(launch), launch.awake > 0
+    # A helper that is awake and does not come has no core for now. Asking it cost next to nothing,
+    # so that is no reason to stop.
+    if serial < _ALWAYS_PARALLEL_ABOVE and (was_helped or not awake):
+        overhead = max(elapsed - i64(serial / threads), 1)
+        learn_overhead(launch.known.overhead, awake, overhead)
+        learn_overhead(launch.queue.crew.scheduler.runtime.overhead, awake, overhead)
+    return True
+
+
+@function
+def stop_clock(launch: Launch) -> i64:
+    ended = sync.now()
+    launch.queue.launches.last_ended.store(ended, "relaxed")
+    return ended - launch.started
 
 
 @function

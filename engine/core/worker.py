@@ -9,7 +9,6 @@ from weftline.engine.core import (
     completion,
     failures,
     forkjoin,
-    operators,
     parking,
     queues,
     reclaim,

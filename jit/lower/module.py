@@ -10,6 +10,7 @@ from llvmlite import ir
 from weftline.jit import abi, tree
 from weftline.jit import types as t
 from weftline.jit.analysis.parallel import has_loop
+from weftline.jit.analysis.traffic import only_streams
 from weftline.jit.errors import Location
 from weftline.jit.lower.body import Body
 from weftline.jit.lower.values import (
@@ -30,6 +31,7 @@ class Module:
         """A kernel wants `inline_all`, since a call left in a loop keeps it from vectorising."""
         self._module = ir.Module()
         self._inline_all = inline_all
+        self._uses_widest_vectors = False
         self._functions: dict[tree.Function, Value] = {}
         self.sites: list[FaultSite] = []
         self.notes: dict[str, Location] = {}  # The symbol of each parallel loop's notes.
@@ -40,6 +42,8 @@ class Module:
     def add_kernel_entry(self, symbol: str, kernel: tree.Function) -> None:
         """The entry point that `abi.py` describes."""
         entry = ir.Function(self._module, ir.FunctionType(I32, [POINTER, POINTER]), symbol)
+        self._uses_widest_vectors = not only_streams(kernel)
+        self._choose_vector_width(entry)
         (frame, context), b = entry.args, Builder(entry)
         arguments = b.fetch_words(frame, _parameter_types(kernel))
         if kernel.needs_context:
@@ -85,7 +89,12 @@ class Module:
         )
         function.linkage = "internal"
         function.attributes.add("nounwind")
+        self._choose_vector_width(function)
         return function
+
+    def _choose_vector_width(self, function: Value) -> None:
+        if self._uses_widest_vectors:  # llvmlite's own `add` refuses string attributes.
+            set.add(function.attributes, '"prefer-vector-width"="512"')
 
     @contextlib.contextmanager
     def defining(self, function: Value, context: Value | None) -> Iterator[Body]:

@@ -31,7 +31,7 @@ def test_versions_settings_and_target_come_one_to_a_line(facts):
 
 
 def test_only_vector_extensions_that_are_present_are_listed():
-    features = "+sse4.2,-avx512f,+avx2,+vaes,+popcnt,-prefer-256-bit"
+    features = "+sse4.2,-avx512f,+avx2,+vaes,+popcnt"
     assert info.vector_extensions(features) == ["avx2", "sse4.2"]
     assert info.vector_extensions("") == []
 

@@ -14,7 +14,7 @@ from weftline.tools.bench.results import NO_SLOWER, within
 from weftline.tools.bench.rig import Cases, Rig
 
 PARKING_PAUSE = 300e-6  # Several times as long as an idle worker spins.
-TRIAL_PERIOD = 128  # Launches in which the tuner tries its other choice once.
+TRIAL_PERIOD = 128  # Launches in which the tuner tries parallel once, if it has chosen serial.
 _FORCED = ("serial", "parallel")
 
 
@@ -28,7 +28,7 @@ def _launches_for(problem: Problem, kernel: jit.Kernel, is_parked: bool) -> int:
     problem.check_and_reset(len(seconds))
     each = min(seconds)
     if each > 500e-6:
-        return max(round(0.03 / each), 3)
+        return max(round(0.015 / each), 3)
     return TRIAL_PERIOD * (1 if is_parked else max(round(0.005 / each / TRIAL_PERIOD), 1))
 
 
@@ -86,7 +86,7 @@ def tuning(rig: Rig) -> Cases:
                     _tuned, rig, problem, launches=launches, is_parked=is_parked
                 )
                 peer = Peer("better forced", {x: tuned(x) for x in _FORCED}, within(1.1))
-                yield Case(f"{body}, 1e{power}, {state}", tuned(None), [peer], rounds=6)
+                yield Case(f"{body}, 1e{power}, {state}", tuned(None), [peer], rounds=21)
 
 
 def _launched(problem: Problem, launch: Callable[..., object], span: float) -> Round:

@@ -1,0 +1,34 @@
+"""Whether a kernel's time goes into moving data rather than computing.
+
+NumPy aligns arrays to 16 bytes, so every 64-byte access straddles two cache lines. On Intel's
+processors a loop that does little else is faster with the 32-byte vectors that LLVM prefers there,
+as the benchmark's saxpy and stencil show. Any other loop is faster with the widest.
+"""
+
+from collections.abc import Iterable
+
+from weftline.jit import tree
+from weftline.jit.tree import Apply, Node
+
+_FREE = frozenset(("take", "data", "extent", "cast", "item", "tuple"))
+
+
+def only_streams(function: tree.Function) -> bool:
+    """Whether each innermost loop has at least as many loads and stores as it has operations."""
+    nodes = [*tree.walk(function.body)]
+    loops = [node for node in nodes if isinstance(node, tree.Repeat)]
+    innermost = [x for x in loops if not any(isinstance(y, tree.Repeat) for y in tree.walk(x.body))]
+    has_calls = any(isinstance(node, tree.Call) for node in nodes)
+    return not has_calls and all(_surplus(loop.body) <= 0 for loop in innermost)
+
+
+def _surplus(nodes: Iterable[Node]) -> int:
+    """Operations minus accesses. Subscripts are not counted, since they become addressing."""
+    total = 0
+    for node in nodes:
+        if isinstance(node, Apply) and node.operation not in _FREE:
+            total += -1 if node.operation in ("load", "store") else 1
+        if not isinstance(node, tree.Index):
+            total += isinstance(node, tree.Reduce | tree.Choice | tree.If)
+            total += _surplus(tree.children(node))
+    return total
