@@ -1,0 +1,60 @@
+"""What the analyses conclude about the cost of a kernel's loops."""
+
+import textwrap
+
+import pytest
+
+from tests.jit.loading import load
+from weftline.jit import tree
+from weftline.jit import types as t
+from weftline.jit.analysis.parallel import plan_of
+from weftline.jit.analysis.traffic import only_streams
+from weftline.jit.infer.program import Program
+from weftline.jit.infer.statements import type_function
+
+SOURCE = """
+@jit.function
+def twice(x):
+    return 2 * x
+@jit.function
+def halvings(x):
+    while x > 1:
+        x /= 2
+    return x
+@jit.kernel
+def kernel(a, b):
+    for i in jit.prange(len(a)):
+"""
+
+
+def typed(folder, body):
+    kernel = load(folder, SOURCE + textwrap.indent(body, " " * 8)).kernel
+    return Program(type_function).specialise(kernel._source, [t.Array(t.FLOAT64, 2, True)] * 2)
+
+
+@pytest.mark.parametrize(
+    ("body", "expected"),
+    [
+        ("a[i, 0] = twice(math.exp(b[i, 0]))", True),
+        ("m = a.shape[1]\nfor j in range(i, m): a[i, j] = 1", True),
+        ("for j in range(int(b[i, 0])): a[i, 0] += 1", False),
+        ("if i:\n    while b[i, 0]: pass", False),
+        ("a[i, 0] = halvings(b[i, 0])", False),
+    ],
+)
+def test_a_loop_is_predictable_unless_data_decides_how_long_it_runs(tmp_path, body, expected):
+    loop = next(x for x in tree.walk(typed(tmp_path, body).body) if isinstance(x, tree.For))
+    assert plan_of(loop).is_predictable == expected
+
+
+@pytest.mark.parametrize(
+    ("body", "expected"),
+    [
+        ("a[i, 0] += 2.0 * b[i, 0]", True),
+        ("for j in range(1, len(a)): a[i, j] = (b[i, j - 1] + b[i - 1, j]) / 2", True),
+        ("x = b[i, 0]; a[i, 0] = ((x + 1) * x + 2) * x", False),
+        ("a[i, 0] = math.exp(b[i, 0])", False),
+    ],
+)
+def test_a_kernel_only_streams_if_it_does_little_with_each_element(tmp_path, body, expected):
+    assert only_streams(typed(tmp_path, body)) == expected
