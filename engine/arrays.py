@@ -17,7 +17,8 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 from numpy.lib.stride_tricks import as_strided
 
-from weftline.engine.variables import Var, state_of
+from weftline.engine import compiled
+from weftline.engine.variables import Var
 
 Array = np.ndarray[Any, Any]
 
@@ -30,7 +31,7 @@ _END = operator.attrgetter("end")
 
 
 class _Span:
-    """A range of addresses. Spans never overlap, and last as long as some root covers them."""
+    """A range of addresses. Spans never overlap, and last at least while a root covers them."""
 
     __slots__ = ("end", "roots", "start", "var")
 
@@ -64,6 +65,9 @@ _is_editing_spans = False
 _roots: dict[int, _Root] = {}
 _strays: dict[int, _Root] = {}  # Roots that have no spans.
 _dead: collections.deque[_Root] = collections.deque()
+# Spans of another object's memory, which outlives its arrays. Each stays while its Var is in use.
+_lingering: collections.deque[_Span] = collections.deque()
+_SWEEP = 4  # How many of those each registration looks at.
 
 
 def vars_of_array(array: Array) -> tuple[Var, ...]:
@@ -110,6 +114,9 @@ def _cover(root: _Root, var: Var) -> None:
     """Give a root the spans in its range, and new ones for `var` in the gaps."""
     start, position = root.start, bisect.bisect_right(_spans, root.start, key=_END)
     while start < root.end:
+        if position < len(_spans) and _is_stale(_spans[position]):
+            del _spans[position]
+            continue
         following = _spans[position].start if position < len(_spans) else root.end
         if following > start:
             _spans.insert(position, _Span(start, min(following, root.end), var))
@@ -128,17 +135,28 @@ def _forget(root: _Root) -> None:
 
 
 def _drop_dead_spans() -> None:
-    # Roots that have to stay go to the back, and a few at most hold up each registration.
-    staying = 0
-    while len(_dead) > staying and staying < 4:
+    while _dead:
         root = _dead.popleft()
-        # Another object's memory outlives the array, and so must the order of operators on it.
-        if not root.owns_memory and any(state_of(var).holders for var in root.vars):
-            _dead.append(root)
-            staying += 1
-            continue
         _strays.pop(id(root), None)
         for span in root.spans:
             span.roots -= 1
-            if span.roots == 0:
-                del _spans[bisect.bisect_left(_spans, span.end, key=_END)]
+            if root.owns_memory and span.roots == 0:
+                _remove(span)
+            elif span.roots == 0:
+                _lingering.append(span)
+    for _ in range(min(len(_lingering), _SWEEP)):
+        span = _lingering.popleft()
+        if _is_stale(span):
+            _remove(span)
+        elif span.roots == 0:
+            _lingering.append(span)
+
+
+def _is_stale(span: _Span) -> bool:
+    return span.roots == 0 and not compiled.is_in_use(span.var)
+
+
+def _remove(span: _Span) -> None:
+    position = bisect.bisect_left(_spans, span.end, key=_END)
+    if _spans[position : position + 1] == [span]:
+        del _spans[position]

@@ -28,7 +28,7 @@ library = Library(
         *(reclaim.serve_as_janitor, reclaim.dismiss_janitor, reclaim.collect),
         *(control.create_scheduler, control.is_in_operator, control.count_operators),
         *(handover.take_failure, handover.attach_record, handover.report),
-        *(admission.seal, parking.dismiss),
+        *(admission.seal, parking.dismiss, variables.is_in_use),
         *(control.deallocate_engine, variables.deallocate_var),
         *(tickets.deallocate_done, handover.deallocate_handle),
     ],
@@ -48,6 +48,7 @@ count_operators = library.callable(control.count_operators)
 take_failure = library.callable(handover.take_failure)
 attach_record = library.callable(handover.attach_record)
 report = library.callable(handover.report)
+is_in_use = library.callable(variables.is_in_use)
 seal = library.callable(admission.seal)
 dismiss = library.callable(parking.dismiss)
 

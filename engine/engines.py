@@ -188,12 +188,15 @@ class Engine(_Base):  # type: ignore[misc,valid-type]
             raise EngineError("the engine is closed")
 
     def _finish(self, timeout: float | None) -> None:
-        bulletin = self._ledger.bulletin[0]
-        epoch = self._drain(options.in_nanoseconds(timeout))
-        if epoch is None:
-            pending = self.stats()["pending"]
-            raise TimeoutError(f"timed out waiting for {pending} unfinished operators")
-        self._ledger.raise_drained(epoch, bulletin)
+        held = self._ledger.bulletin.copy()
+        try:
+            epoch = self._drain(options.in_nanoseconds(timeout))
+            if epoch is None:
+                pending = self.stats()["pending"]
+                raise TimeoutError(f"timed out waiting for {pending} unfinished operators")
+            self._ledger.raise_drained(epoch, held)
+        finally:
+            held.clear()
 
     # The core calls these.
 
@@ -217,7 +220,9 @@ class Engine(_Base):  # type: ignore[misc,valid-type]
         self._pools.run_inline_queues()
 
     def _conclude_wait(self, first_signal: int, bulletin: Bulletin) -> None:
-        self._ledger.raise_found(first_signal, bulletin)
+        held = [bulletin]
+        del bulletin
+        self._ledger.raise_found(first_signal, held)
 
 
 def delete() -> None:

@@ -17,7 +17,7 @@ from weftline.engine import compiled, threads
 from weftline.engine.core.handover import deallocate_handle
 from weftline.engine.core.state import Failure, Handle, Poison, Signal
 from weftline.engine.core.sync import FOREVER
-from weftline.engine.errors import OperatorError
+from weftline.engine.errors import EngineError, OperatorError
 from weftline.engine.pools import Pools
 from weftline.engine.records import Parts, Record, cause_of
 from weftline.jit import memory
@@ -39,6 +39,9 @@ A wait keeps the latest one from its start, and so can reach all that was report
 wait can reach is freed.
 """
 
+Box: TypeAlias = list[Bulletin]
+"""A wait empties its box before it raises, or a kept traceback would keep every later failure."""
+
 
 class Ledger:
     def __init__(self, scheduler: Any, pools: Pools) -> None:
@@ -49,13 +52,13 @@ class Ledger:
         self._incoming: dict[object, tuple[Any, ...]] = {}
         self._unreported: Failures = {}
         self._owed: dict[int, Failures] = {}  # By the number of the thread.
-        self.bulletin: list[Bulletin] = [[]]  # The latest, in a box that the core can read.
+        self.bulletin: Box = [[]]  # The latest. The core reads this.
         scheduler.bulletin = id(self.bulletin)
 
-    def raise_drained(self, epoch: int, bulletin: Bulletin) -> None:
+    def raise_drained(self, epoch: int, held: Box) -> None:
         """For `waitall`, which has waited for this epoch."""
-        if self._has_any() or bulletin:
-            self._raise_where(lambda record: record.epoch <= epoch, bulletin)
+        if self._has_any() or held[0]:
+            self._raise_where(lambda record: record.epoch <= epoch, held)
 
     def raise_pushed(self, sequence: int) -> None:
         """For a push in naive mode: its failure, and those of what it pushed."""
@@ -66,12 +69,12 @@ class Ledger:
     def raise_unreported(self) -> None:
         self._raise_where(self._unreported.__contains__, [])
 
-    def raise_found(self, first_signal: int, bulletin: Bulletin) -> None:
+    def raise_found(self, first_signal: int, held: Box) -> None:
         """For `wait`, given what its signals found on the variables."""
         with self._lock:
             self._absorb()
             found = sorted(_poison_found(first_signal), key=lambda pair: pair[0].sequence)
-            due = self._due(bulletin)
+            due = self._due(held)
             for record, _ in found:
                 for failures in due:
                     if evidence := failures.get(record):
@@ -84,18 +87,18 @@ class Ledger:
         # In this order, since a failure moves from each of these places to the next.
         return bool(self._retirement.failures or self._incoming or self._unreported or self._owed)
 
-    def _due(self, bulletin: Bulletin) -> tuple[Failures, ...]:
+    def _due(self, held: Box) -> tuple[Failures, ...]:
         """The failures that a wait on this thread may raise."""
         return (
             self._unreported,
             self._owed.get(threads.current_number(), {}),
-            _reported_since(bulletin),
+            _reported_since(held),
         )
 
-    def _raise_where(self, covers: Callable[[Record], bool], bulletin: Bulletin) -> None:
+    def _raise_where(self, covers: Callable[[Record], bool], held: Box) -> None:
         with self._lock:
             self._absorb()
-            due = (pair for failures in self._due(bulletin) for pair in dict(failures).items())
+            due = (pair for failures in self._due(held) for pair in dict(failures).items())
             self._raise({record: evidence for record, evidence in due if covers(record)})
 
     def _raise(self, failures: Failures) -> None:
@@ -133,14 +136,18 @@ class Ledger:
             address = memory.payload(Handle, handle).failure
             failure, parts = memory.view(Failure, address), Parts(*held)
             cause, queue = cause_of(failure, parts), self._pools.by_address[failure.queue]
-            record = compiled.attach_record(address, Record(failure, parts, cause, queue))
+            try:
+                record = Record(failure, parts, cause, queue)
+            except Exception:  # An exception's class can misbehave in any of its attributes.
+                record = Record(failure, parts, EngineError(type(cause).__name__), queue)
+            record = compiled.attach_record(address, record)
             if failure.reported_at == FOREVER:
                 self._unreported.setdefault(record, Evidence(cause, handle))
             self._incoming.pop(handle, None)
 
 
-def _reported_since(bulletin: Bulletin) -> Failures:
-    failures, unread = {}, [*bulletin]
+def _reported_since(held: Box) -> Failures:
+    failures, unread = {}, [*held.pop()] if held else []
     while unread:
         record, evidence, following = unread.pop()
         failures[record] = evidence

@@ -50,7 +50,7 @@ def _restart_in_child() -> None:
     for engine in [*open_engines.values()]:
         # The parent's threads stopped in mid-step, so what they used is neither touched nor freed.
         memory.immortal((engine._pools, engine._ledger))
-        engine._scheduler.is_derelict = True
+        engine._scheduler.is_inherited = True
         _left_in_parent.add(engine._identity)
         del open_engines[engine._identity]
         engine._start_afresh()

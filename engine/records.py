@@ -73,8 +73,8 @@ class Record:
         self.sequence: int = failure.sequence
         self.epoch: int = failure.epoch
         self.thread: int = failure.origin.thread
-        self.name = _name_of(parts.callee) if parts.name is None else str(parts.name)
-        self.device = parts.device or cpu(0)
+        self.name = _name_of(parts.callee) if parts.name is None else str.__str__(parts.name)
+        self.device = cpu(0) if parts.device is None else parts.device
         self._failure = failure
         self._summary = summary(cause)
         self._twin = _twin_of(cause)

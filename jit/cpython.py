@@ -93,6 +93,15 @@ def succeeded(result: Maybe) -> bool:
 
 
 @function
+def look_up(mapping: PyObject, key: PyObject) -> Maybe:
+    """Borrowed from a dict. None, with no exception, if the key is missing or unhashable."""
+    value = PyDict_GetItemWithError(mapping, key)
+    if value is None:
+        PyErr_Clear()
+    return value
+
+
+@function
 def as_integer(number: PyObject) -> i64:
     """Of an `int` that is known to fit."""
     return PyLong_AsLongLongAndOverflow(number, stack_array(i32, 1))
@@ -166,8 +175,7 @@ def PyDict_SetItem(mapping: PyObject, key: PyObject, value: PyObject) -> i32: ..
 @extern
 def PyDict_DelItem(mapping: PyObject, key: PyObject) -> i32: ...
 @extern
-def PyDict_GetItem(mapping: PyObject, key: PyObject) -> Maybe:
-    """Borrowed. None, with no exception, if the key is missing."""
+def PyDict_GetItemWithError(mapping: PyObject, key: PyObject) -> Maybe: ...
 
 @extern
 def PyErr_Occurred() -> Maybe: ...
@@ -239,6 +247,10 @@ def memset(target: object, byte: i32, size: i64) -> object: ...
 def clock_gettime(clock: i32, seconds_and_nanoseconds: Pointer[i64]) -> i32: ...
 @extern
 def nanosleep(seconds_and_nanoseconds: Pointer[i64], remaining: object) -> i32: ...
+@extern
+def fegetenv(environment: object) -> i32: ...
+@extern
+def fesetenv(environment: object) -> i32: ...
 @extern
 def sched_yield() -> i32: ...
 # fmt: on

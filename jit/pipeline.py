@@ -1,7 +1,6 @@
 """The stages from source to LLVM IR, in order. A warm start never imports this."""
 
-import contextlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from weftline.jit import abi, tree
@@ -9,7 +8,7 @@ from weftline.jit import types as t
 from weftline.jit.analysis.effects import Effects, effects_of
 from weftline.jit.analysis.footprint import check_footprint
 from weftline.jit.analysis.intent import intended_writes
-from weftline.jit.errors import CompileError, Location, blaming
+from weftline.jit.errors import CompileError, Location, Refusal
 from weftline.jit.infer.program import Assumption, Program, c_signature
 from weftline.jit.infer.statements import type_function
 from weftline.jit.lower.module import Module
@@ -28,7 +27,7 @@ class LoweredKernel(NamedTuple):
 
 def lower_kernel(symbol: str, source: Source, arguments: Sequence[t.Type]) -> LoweredKernel:
     program, module = Program(type_function), Module(inline_all=True)
-    with _compiling(source):
+    with _Compiling(source):
         kernel = program.specialise(source, arguments)
         _check_result(kernel)
         check_footprint(kernel, {})
@@ -58,19 +57,24 @@ def _check_result(kernel: tree.Function) -> None:
 def lower_library(exports: Mapping[str, Source]) -> str:
     program, module = Program(type_function), Module(inline_all=False)
     for symbol, source in exports.items():
-        with _compiling(source):
+        with _Compiling(source):
             module.export(symbol, program.c_function(source, c_signature(source)))
     return str(module)
 
 
-@contextlib.contextmanager
-def _compiling(source: Source) -> Iterator[None]:
-    """Blame the function as a whole for whatever has no better place."""
-    location = source.locate(source.definition)
-    try:
-        with blaming(location):
-            yield
-    except CompileError as error:  # The compiler's own frames would bury the user's line.
-        raise error.with_traceback(None) from None
-    except RecursionError:
-        raise CompileError("this code is nested too deeply to compile", location) from None
+class _Compiling:
+    """Blames the function as a whole for whatever has no better place."""
+
+    def __init__(self, source: Source) -> None:
+        self._location = source.locate(source.definition)
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, RecursionError):
+            error = CompileError("this code is nested too deeply to compile", self._location)
+        elif isinstance(error, Refusal):
+            error = CompileError(str(error), self._location)
+        if isinstance(error, CompileError):  # The compiler's own frames would bury the user's line.
+            raise error.with_traceback(None) from None

@@ -33,14 +33,12 @@ def create_scheduler() -> Scheduler | None:
 def deallocate_engine(engine: PyObject) -> None:
     """Its threads keep an engine alive, so there are none. It may never have been closed."""
     scheduler = cast(EngineState, py.payload_of(engine)).scheduler
-    # An asynchronous operator of a naive engine can outlive a push that was interrupted.
+    # Operators remain only after an interrupted naive push. Their variables still point to them.
     if scheduler is not None and scheduler.admission.arena.live == 0:
         reclaim.trim(scheduler, 0)
         py.free(scheduler.admission.epoch)
         sync.free_parker(scheduler.retirement.janitor_parker)
         py.free(scheduler)
-    elif scheduler is not None:
-        scheduler.is_derelict = True
     py.free_carrier(engine)
 
 

@@ -116,7 +116,7 @@ def known_variables(scheduler: Scheduler, array: PyObject) -> Maybe:
     key = py.PyLong_FromLongLong(cast(i64, array))
     if base is None or key is None:
         py.PyErr_Clear()
-    variables = None if key is None else py.PyDict_GetItem(runtime.array_variables, key)
+    variables = None if key is None else py.look_up(runtime.array_variables, key)
     py.Py_DecRef(key)
     return variables
 

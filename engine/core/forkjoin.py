@@ -10,7 +10,7 @@ reverse order, and so starts with the data that the one before it left in the ca
 from __future__ import annotations
 
 from weftline.engine.core import guests, parking, sync
-from weftline.engine.core.state import FIRED, Queue, Region, Share, Signal
+from weftline.engine.core.state import FIRED, Queue, Region, Share, Signal, Worker
 from weftline.jit import cpython as py
 from weftline.jit import function
 from weftline.jit.abi import Context, Fault, Loop, run_serially
@@ -22,10 +22,11 @@ _VECTOR_GRAIN = 64  # Long chunks are multiples of this, so that they end on who
 
 @function
 def run(
-    queue: Queue, loop: Loop, threads: i64, chunks_each: i64, is_short: bool, fault: Fault
+    launcher: Worker, loop: Loop, threads: i64, chunks_each: i64, is_short: bool, fault: Fault
 ) -> tuple[bool, i64, bool]:
     """Gives whether it succeeded, the time that all threads spent in it, and whether any helped."""
-    region = stack(Region)
+    queue, region = launcher.queue, stack(Region)
+    region.launcher = launcher
     region.loop, region.threads, region.fault = loop, threads, fault
     region.failed_at.store(loop.count, "relaxed")
     region.shares = stack_array(Inline[Share], MAX_THREADS)
@@ -42,7 +43,7 @@ def run(
         queue.regions.store(region, "relaxed")
         parking.unlock(queue, free_seats)
 
-    was_helped = work(region, 0, None) < loop.count
+    was_helped = work(region, 0, None, 0) < loop.count
 
     if free_seats:
         withdraw(queue, region)
@@ -92,13 +93,13 @@ def leave(region: Region) -> None:
 
 
 @function
-def work(region: Region, seat: i64, awaited: Signal | None) -> i64:
-    """Gives how many iterations it ran. A guest stops early if the signal that it awaits fires."""
+def work(region: Region, seat: i64, awaited: Signal | None, until: i64) -> i64:
+    """Gives how many iterations it ran. A guest stops when `awaited` fires, or at `until`."""
     loop, context, started, ran = region.loop, stack(Context), sync.now(), 0
     context.runner = run_serially
     for turn in range(region.threads):
         share = region.shares[(seat + turn) % region.threads]
-        while share.claimed.load("relaxed") < share.chunks and not has_fired(awaited):
+        while share.claimed.load("relaxed") < share.chunks and not must_go(awaited, until):
             number = share.claimed.fetch_add(1, "relaxed")
             if number >= share.chunks:
                 break
@@ -116,8 +117,8 @@ def work(region: Region, seat: i64, awaited: Signal | None) -> i64:
 
 
 @function
-def has_fired(awaited: Signal | None) -> bool:
-    return awaited is not None and awaited.state.load("relaxed") == FIRED
+def must_go(awaited: Signal | None, until: i64) -> bool:
+    return awaited is not None and (awaited.state.load("relaxed") == FIRED or sync.now() > until)
 
 
 @function

@@ -1,10 +1,11 @@
-"""Finding the parts of an operator, and chaining operators."""
+"""Finding the parts of an operator and the one that is running, and chaining operators."""
 
 from __future__ import annotations
 
 from typing import cast
 
-from weftline.engine.core.state import CACHE_LINE, Chain, Operator, Request, Scheduler
+from weftline.engine.core import sync
+from weftline.engine.core.state import CACHE_LINE, Activation, Chain, Operator, Request, Scheduler
 from weftline.jit import cpython as py
 from weftline.jit import function
 from weftline.jit.lowlevel import Inline, Pointer, prefetch, u8
@@ -29,12 +30,27 @@ def prefetch_before(request: Request) -> None:
 
 
 @function
+def activate(operator: Operator, activation: Activation) -> Activation:
+    """Until `deactivate`, pushes from this thread count as the operator's."""
+    key = operator.queue.crew.scheduler.runtime.operator_key
+    activation.operator = operator
+    activation.outer = cast(Activation | None, sync.swap_thread_local(key, activation))
+    return activation
+
+
+@function
+def deactivate(activation: Activation) -> None:
+    key = activation.operator.queue.crew.scheduler.runtime.operator_key
+    sync.swap_thread_local(key, activation.outer)
+
+
+@function
 def current(scheduler: Scheduler) -> Operator | None:
-    """The operator of this scheduler that the calling thread is running."""
-    operator = cast(Operator | None, py.PyThread_tss_get(scheduler.runtime.operator_key))
-    if operator is not None and operator.queue.crew.scheduler is scheduler:
-        return operator
-    return None
+    """The innermost operator of this scheduler that the calling thread is running."""
+    activation = cast(Activation | None, py.PyThread_tss_get(scheduler.runtime.operator_key))
+    while activation is not None and activation.operator.queue.crew.scheduler is not scheduler:
+        activation = activation.outer
+    return None if activation is None else activation.operator
 
 
 @function

@@ -108,7 +108,7 @@ def parse(
     if keywords is not None:
         for offset in range(py.PyTuple_Size(keywords)):
             keyword = py.PyTuple_GetItem(keywords, offset)
-            slot = py.PyDict_GetItem(runtime.keywords, keyword)
+            slot = py.look_up(runtime.keywords, keyword)
             if slot is None:
                 return refusals.refuse(runtime, refusals.BAD_KEYWORD, keyword)
             position = py.as_integer(slot)
@@ -201,10 +201,10 @@ def known_queue(
 ) -> Queue | None:
     if device is scheduler.runtime.known.none and lane is scheduler.runtime.default_lane:
         return scheduler.default_queues[i64(is_python)]
-    tables = py.PyDict_GetItem(scheduler.routes, lane)
+    tables = py.look_up(scheduler.routes, lane)
     if tables is None:
         return None
-    address = py.PyDict_GetItem(py.PyTuple_GetItem(tables, is_python), device)
+    address = py.look_up(py.PyTuple_GetItem(tables, is_python), device)
     return None if address is None else cast(Queue, py.as_integer(address))
 
 

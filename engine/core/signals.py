@@ -5,11 +5,19 @@ from __future__ import annotations
 from typing import cast
 
 from weftline.engine.core import forkjoin, guests, poison, sync
-from weftline.engine.core.state import FIRED, PENDING, SLEPT_ON, Scheduler, Signal
+from weftline.engine.core.state import (
+    FIRED,
+    PENDING,
+    SLEPT_ON,
+    FloatMode,
+    Scheduler,
+    Signal,
+    Worker,
+)
 from weftline.engine.core.sync import MICROSECOND, MILLISECOND
 from weftline.jit import cpython as py
 from weftline.jit import function
-from weftline.jit.lowlevel import i64, sizeof
+from weftline.jit.lowlevel import i64, sizeof, stack
 
 # How a wait ended.
 ARRIVED, TIMED_OUT, INTERRUPTED = range(3)
@@ -94,11 +102,17 @@ def spin(signal: Signal, until: i64, host: Scheduler | None) -> None:
     """Stay awake for a moment, and for as long as `host` has parallel loops to help with."""
     if host is not None and not guests.arrive(host):
         host = None
-    idle_since, looks = sync.now(), 0
+    idle_since, looks, own_mode = sync.now(), 0, stack(FloatMode)
+    imitated: Worker | None = None
     while True:
         region = None if host is None else guests.accept(host)
         if host is not None and region is not None:
-            forkjoin.work(region, guests.SEAT, signal)
+            if region.launcher is not imitated:  # Or who ran an iteration would show in its bits.
+                if imitated is None:
+                    py.fegetenv(own_mode)
+                imitated = region.launcher
+                py.fesetenv(imitated.float_mode)
+            forkjoin.work(region, guests.SEAT, signal, until)
             guests.resume(host)
             forkjoin.leave(region)
             idle_since = sync.now()
@@ -107,6 +121,8 @@ def spin(signal: Signal, until: i64, host: Scheduler | None) -> None:
         looks += 1
         if looks % _LOOKS_BETWEEN_YIELDS == 0:
             sync.offer_core()
+    if imitated is not None:
+        py.fesetenv(own_mode)
     declined = None if host is None else guests.depart(host)
     if declined is not None:
         forkjoin.leave(declined)

@@ -111,6 +111,13 @@ class Operator(Struct):
     is_finished: Atomic[u8]  # No worker will touch it again.
 
 
+class Activation(Struct):
+    """On the stack of a thread while it runs an operator. Naive pushes make them nest."""
+
+    operator: Operator
+    outer: Activation | None
+
+
 class Chain(Struct):
     """Operators linked by `next`, in order."""
 
@@ -220,6 +227,12 @@ class Launches(Struct, align=CACHE_LINE):
     count: Atomic[i64]  # Of those that were shared.
 
 
+class FloatMode(Struct):
+    """Room for a `fenv_t`: a thread's rounding mode, and whether it flushes to zero."""
+
+    words: Annotated[Pointer[i64], Length(8)]
+
+
 class Worker(Struct, align=CACHE_LINE):
     """Private to its thread, except that `next` belongs to the queue's lock."""
 
@@ -230,6 +243,7 @@ class Worker(Struct, align=CACHE_LINE):
     is_searching: bool
     streak: i64  # Successors run in a row, ahead of operators that were ready before them.
     tuning: i64  # Of the kernel that it is running.
+    float_mode: Inline[FloatMode]  # Constant. A guest borrows it.
 
 
 class Share(Struct, align=CACHE_LINE):
@@ -245,6 +259,7 @@ class Region(Struct):
     """A parallel loop that is running. It lives on its launcher's stack."""
 
     loop: Loop
+    launcher: Worker
     shares: Pointer[Inline[Share]]
     threads: i64
     chunk: i64
@@ -318,7 +333,7 @@ class Scheduler(Struct, align=CACHE_LINE):
     bulletin: PyObject  # See `Ledger.bulletin`.
     has_inline_queues: bool
     is_closed: bool
-    is_derelict: bool  # Its engine is gone, or is the parent process's.
+    is_inherited: bool  # From the parent of this process, so its locks may be held for ever.
     admission: Inline[Admission]
     retirement: Inline[Retirement]
     lobby: Inline[Lobby]
@@ -353,7 +368,7 @@ class Runtime(Struct):
     overhead: Inline[Overhead]
     dead_failures: Atomic[Failure | None]  # Waiting for a thread that holds the GIL.
     thread_key: object  # Thread-local: the thread's number, 0 before its first push.
-    operator_key: object  # Thread-local: the operator that the thread is running.
+    operator_key: object  # Thread-local: the thread's innermost Activation.
     collecting_key: object  # Thread-local: set while the thread reclaims operators.
     known: Known
 

@@ -34,6 +34,11 @@ def acquire(lock: Lock) -> None:
 
 
 @function
+def try_acquire(lock: Lock) -> bool:
+    return not lock.held.exchange(1, "acquire")
+
+
+@function
 def release(lock: Lock) -> None:
     lock.held.store(0, "release")
 

@@ -25,13 +25,14 @@ def start(operator: Operator, callee: PyObject, arguments: PyObject) -> Maybe:
         return None
     operator.waiting.store(2, "relaxed")
     ticket = cast(Ticket, py.payload_of(done))
+    py.Py_IncRef(operator.queue.crew.scheduler.engine)  # An unused ticket keeps it alive.
     ticket.operator.store(operator, "release")
     method = py.PyMethod_New(callee, done)
     result = None if method is None else py.PyObject_Call(method, arguments, None)
     if result is None:  # What it raised is the failure, and `done` no longer matters.
         ticket.is_void.store(1, "seq_cst")
         if ticket.operator.exchange(None, "seq_cst") is not None:
-            operator.waiting.fetch_add(-1, "relaxed")
+            hand_in(operator)
     py.Py_DecRef(method)
     py.Py_DecRef(done)
     return result
@@ -50,8 +51,10 @@ def take(done: PyObject) -> Operator | None:
 
 @function
 def hand_in(operator: Operator) -> None:
-    if not operator.queue.crew.scheduler.is_derelict and arrive(operator):
+    scheduler = operator.queue.crew.scheduler
+    if not scheduler.is_inherited and arrive(operator):
         completion.conclude(operator, None)
+    py.Py_DecRef(scheduler.engine)
 
 
 @function

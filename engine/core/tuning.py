@@ -63,6 +63,7 @@ assert SIZE_CLASSES * sizeof(SizeClass) <= NOTES_BYTES
 
 
 class Launch(Struct):
+    worker: Worker
     queue: Queue
     loop: Loop
     known: SizeClass
@@ -78,6 +79,7 @@ def run_loop(context: Context, loop: Loop) -> i32:
     """The runner that workers give to kernels."""
     worker, launch = cast(Worker, context.runner_state), stack(Launch)
     launch.queue, launch.loop, launch.started = worker.queue, loop, sync.now()
+    launch.worker = worker
     launch.work = min(max(i64(loop.work), 1), 2**SIZE_CLASSES - 1)
     known = cast(Pointer[Inline[SizeClass]], loop.notes)[63 - leading_zeros(launch.work)]
     launch.known = known
@@ -152,7 +154,7 @@ def run_shared(launch: Launch, context: Context, threads: i64) -> bool:
     chunks = min(max(i64(launch.expected) // (threads * _CHUNK_TIME), 1), _MOST_CHUNKS_EACH)
     chunks = _MOST_CHUNKS_EACH if launch.expected == 0 else chunks
     succeeded, busy, was_helped = forkjoin.run(
-        launch.queue, launch.loop, threads, chunks, launch.takes_guest, context.fault
+        launch.worker, launch.loop, threads, chunks, launch.takes_guest, context.fault
     )
     elapsed = stop_clock(launch)
     if not succeeded:

@@ -100,6 +100,20 @@ def note_poison(granted: Request) -> None:
 
 
 @function
+def is_in_use(var: PyObject) -> bool:
+    """Whether it has an operator, or poison that has not been lifted."""
+    variable = cast(Variable, py.payload_of(var))
+    if not sync.try_acquire(variable.lock):  # After a fork, waiting for it could take for ever.
+        return True
+    marks = variable.poison.load("relaxed") if variable.holders == 0 else None
+    in_use = (
+        variable.holders != 0 or poison.from_first_applying(marks, sync.FOREVER - 1) is not None
+    )
+    sync.release(variable.lock)
+    return in_use
+
+
+@function
 def deallocate_var(var: PyObject) -> None:
     poison.drop(cast(Variable, py.payload_of(var)).poison.load("acquire"))
     py.free_carrier(var)

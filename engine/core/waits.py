@@ -108,7 +108,8 @@ def await_variables(draft: Draft, deadline: i64, bulletin: Maybe) -> bool:
         outcome = signals.wait(signal, deadline, scheduler)
         if outcome == signals.TIMED_OUT:
             refusals.refuse(scheduler.runtime, refusals.TIMED_OUT, py.carrier_of(signal.variable))
-        going, signal = outcome == signals.ARRIVED, signal.next
+        signal = signal.next
+        going = outcome == signals.ARRIVED and (signal is None or py.PyErr_CheckSignals() == 0)
     if going:
         reclaim.collect_all(scheduler, deadline)
         going = raise_poison(scheduler, first.next, bulletin)

@@ -9,6 +9,7 @@ from weftline.engine.core import (
     completion,
     failures,
     forkjoin,
+    operators,
     parking,
     queues,
     reclaim,
@@ -21,6 +22,7 @@ from weftline.engine.core.state import (
     CALLABLE,
     KERNEL,
     NATIVE,
+    Activation,
     Failure,
     Operator,
     Queue,
@@ -41,11 +43,12 @@ def serve_native(worker: Worker) -> None:
     context = stack(Context)
     context.runner_state = worker
     context.runner = tuning.run_loop
+    py.fegetenv(worker.float_mode)
     worker.parker = sync.new_parker()
     while True:
         operator, region, seat = parking.take(worker)
         if region is not None:
-            forkjoin.work(region, seat, None)
+            forkjoin.work(region, seat, None, 0)
             forkjoin.leave(region)
         elif operator is None and not parking.await_work(worker):
             break
@@ -115,10 +118,9 @@ def run_native(operator: Operator, context: Context) -> Failure | None:
     if operator.kind == KERNEL:
         status = cast(Entry, operator.entry)(cast(Pointer[i64], operator.payload), context)
     else:
-        key = operator.queue.crew.scheduler.runtime.operator_key
-        outer = sync.swap_thread_local(key, operator)
+        activation = operators.activate(operator, stack(Activation))
         status = cast(NativeFunction, operator.entry)(operator.payload)
-        sync.swap_thread_local(key, outer)
+        operators.deactivate(activation)
     if status == 0:
         return None
     failure = failures.create(operator)
@@ -133,8 +135,7 @@ def run_callable(operator: Operator, worker: Worker | None) -> Operator | None:
     """Gives the successor to run next."""
     if not failures.may_run(operator):
         return completion.conclude(operator, worker)
-    key = operator.queue.crew.scheduler.runtime.operator_key
-    outer = sync.swap_thread_local(key, operator)
+    activation = operators.activate(operator, stack(Activation))
     context = py.PyContext_Copy(cast(PyObject, operator.context))
     operator.waiting.store(1, "relaxed")
     if context is None or not py.succeeded(call_within(context, operator)):
@@ -142,7 +143,7 @@ def run_callable(operator: Operator, worker: Worker | None) -> Operator | None:
     py.Py_DecRef(context)
     if operator.kind == CALLABLE:
         reclaim.drop_arguments(operator)  # While they are in this core's cache.
-    sync.swap_thread_local(key, outer)
+    operators.deactivate(activation)
     if operator.kind == CALLABLE or tickets.arrive(operator):
         return completion.conclude(operator, worker)
     return None

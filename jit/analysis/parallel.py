@@ -41,7 +41,9 @@ def has_loop(block: Sequence[tree.Stmt]) -> bool:
 def _is_predictable(block: Sequence[tree.Stmt], start: Scope) -> bool:
     for statement, scope in start.statements(block):
         expressions = [part for part in tree.children(statement) if isinstance(part, Expr)]
-        if isinstance(statement, tree.While) or not _is_straight(expressions):
+        if isinstance(statement, tree.While | tree.Jump) or not _is_straight(expressions):
+            return False
+        if isinstance(statement, tree.If) and has_loop([statement]):
             return False
         if isinstance(statement, tree.For) and _bounds(statement, scope) is None:
             return False

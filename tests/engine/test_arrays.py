@@ -15,7 +15,9 @@ from tests.engine.harness import (
     fail,
     in_thread,
     nothing,
+    raised_by,
     reported_by,
+    settle,
     switch_interval,
 )
 from tests.engine.machine_code import increment
@@ -143,3 +145,21 @@ def test_threads_that_meet_a_buffer_together_agree_on_its_variables():
     with switch_interval(1e-6):
         seen = [thread.result(TIMEOUT) for thread in [in_thread(look) for _ in range(4)]]
     assert all(len({found for _, found in each}) == 1 for each in zip(*seen, strict=True))
+
+
+def test_poison_outlives_the_temporary_array_that_named_it(engine):
+    buffer = bytearray(800)
+    engine.push(fail, writes=[np.frombuffer(buffer)])
+    settle(engine)
+    engine.push(nothing, reads=[np.frombuffer(buffer)])
+    assert raised_by(engine.waitall) is not None
+    assert engine.stats()["skipped"] == 1
+
+
+def test_a_new_array_never_inherits_a_dead_ones_variable_behind_busy_buffers(engine):
+    buffers, old = [bytearray(64) for _ in range(20)], np.zeros(100)
+    views, (old_var,) = [np.frombuffer(buffer) for buffer in buffers], vars_of(old)
+    gate = Gate(engine, writes=views)
+    del views, old
+    assert old_var not in vars_of(np.zeros(100))
+    gate.open()

@@ -1,5 +1,7 @@
 """A waiting caller may help with a parallel loop, but only with one that is known to be short."""
 
+import ctypes
+import platform
 import threading
 
 import numpy as np
@@ -70,3 +72,24 @@ def test_the_first_fault_is_reported_whoever_met_it_and_whichever_way_the_loop_w
                 engine.wait(out, timeout=TIMEOUT)
             engine.push(gather, args=(np.ones(1), bad, out))
             assert "index 7 is out of bounds" in str(raised_by(engine.wait, out))
+
+
+@jit.kernel
+def third(x, out):
+    for i in jit.prange(len(out)):
+        out[i] = x[i] / 3.0
+
+
+def test_the_callers_rounding_mode_neither_reaches_a_kernel_nor_is_lost(engine):
+    upward = {"x86_64": 0x800}.get(platform.machine(), 0x400000)
+    x, out = np.random.default_rng(0).random(200_000), np.zeros(200_000)
+    expected, libm = x / 3, ctypes.pythonapi
+    engine.push(third, args=(x, out))  # Starts the workers, which keep this rounding mode.
+    libm.fesetround(upward)
+    try:
+        for _ in range(LAUNCHES):
+            engine.push(third, args=(x, out))
+            engine.wait(out, timeout=TIMEOUT)
+            assert np.array_equal(out, expected) and libm.fegetround() == upward
+    finally:
+        libm.fesetround(0)

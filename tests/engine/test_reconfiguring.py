@@ -85,3 +85,15 @@ def test_exit_abandons_an_uncalled_done_after_pools_were_replaced():
         engine.push_async(kept.append)
     """
     assert "abandoning 1 operator" in run_script(script).stderr
+
+
+def test_a_push_through_another_engines_operator_is_still_the_outer_operators_child():
+    var, order = engine.Var(), []
+    with engine.Engine(mode="naive") as outer, engine.Engine(mode="naive") as inner:
+
+        def parent():
+            inner.push(lambda: outer.push(order.append, writes=[var], args=("child",)))
+            order.append("parent")
+
+        outer.push(parent, writes=[var])
+        assert order == ["parent", "child"]

@@ -100,3 +100,55 @@ def test_a_finalizer_may_use_an_engine_that_is_being_collected_with_it():
             gc.collect()
     """
     assert run_script(script, env={"MALLOC_PERTURB_": "165"}).stdout == "1" * 20
+
+
+@pytest.mark.parametrize("waits_for_all", [False, True])
+def test_keeping_one_error_does_not_keep_later_failures(waits_for_all):
+    def error_of(e, argument):
+        var = engine.Var()
+        e.push(lambda argument: 1 / 0, writes=[var], args=(argument,), infer=False)
+        try:
+            e.waitall(TIMEOUT) if waits_for_all else e.wait(var, timeout=TIMEOUT)
+        except engine.OperatorError as error:
+            return error
+
+    with engine.Engine(workers=1) as e:
+        kept, argument = error_of(e, None), Result()
+        reference = weakref.ref(argument)
+        assert kept is not None and error_of(e, argument) is not None
+        del argument
+        gc.collect()
+        assert reference() is None
+
+
+def test_an_exception_that_cannot_be_described_is_still_raised_once():
+    class Odd(Exception):
+        args = None
+
+    with engine.Engine(workers=1) as e:
+        e.push(fail, args=(Odd(),))
+        assert isinstance(cause_of(e.waitall), Odd)
+
+
+def test_done_may_be_called_after_its_engine_was_dropped():
+    script = """
+        import gc, signal
+        from weftline import engine
+
+        def keep_and_interrupt(done):
+            kept.append(done)
+            signal.setitimer(signal.ITIMER_REAL, 0.2)
+
+        def interrupt(number, frame):
+            raise KeyboardInterrupt
+
+        kept, var = [], engine.Var()
+        signal.signal(signal.SIGALRM, interrupt)
+        try:
+            engine.Engine(mode="naive").push_async(keep_and_interrupt, writes=[var])
+        except (KeyboardInterrupt, engine.OperatorError):
+            gc.collect()
+        kept.pop()()
+        print(var.ready)
+    """
+    assert run_script(script, env={"MALLOC_PERTURB_": "165"}).stdout == "True\n"

@@ -39,6 +39,8 @@ def typed(folder, body):
         ("m = a.shape[1]\nfor j in range(i, m): a[i, j] = 1", True),
         ("for j in range(int(b[i, 0])): a[i, 0] += 1", False),
         ("if i:\n    while b[i, 0]: pass", False),
+        ("if b[i, 0]:\n    for j in range(len(a)): a[i, j] = 1", False),
+        ("for j in range(len(a)):\n    if b[i, j]: break", False),
         ("a[i, 0] = halvings(b[i, 0])", False),
     ],
 )
