@@ -87,17 +87,29 @@ def _optimised(text: str, vectorise: bool) -> Iterator[Any]:
     with lock, llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
         module.triple, module.data_layout = host().triple, _data_layout()
         module.verify()
-        with llvm.create_pipeline_tuning_options(speed_level=3 if vectorise else 2) as options:
-            options.loop_vectorization = options.slp_vectorization = vectorise
-            options.loop_unrolling = vectorise
+        with llvm.create_pipeline_tuning_options(speed_level=3) as options:
+            options.loop_vectorization = options.slp_vectorization = True
             with llvm.create_pass_builder(_machine(), options) as builder:
-                passes = builder.getModulePassManager()
+                passes = builder.getModulePassManager() if vectorise else _light_passes()
                 try:
                     passes.run(module, builder)
                 finally:  # llvmlite never frees a module pass manager by itself.
                     llvm.ffi.lib.LLVMPY_DisposeNewModulePassManger(passes)
                     passes.detach()
         yield module
+
+
+def _light_passes() -> Any:
+    """Low-level code gains little from LLVM's full pipeline, which takes several times as long."""
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_sroa_pass()
+    passes.add_simplify_cfg_pass()
+    passes.add_always_inliner_pass()
+    passes.add_global_dead_code_eliminate_pass()
+    passes.add_sroa_pass()
+    passes.add_instruction_combine_pass()
+    passes.add_simplify_cfg_pass()
+    return passes
 
 
 @functools.cache

@@ -38,7 +38,7 @@ def lower_kernel(symbol: str, source: Source, arguments: Sequence[t.Type]) -> Lo
         module.add_kernel_entry(symbol, kernel)
     assumptions = [*program.assumptions.values()]
     return LoweredKernel(
-        str(module), kernel.result, effects, module.sites, module.notes, assumptions
+        module.finish(), kernel.result, effects, module.sites, module.notes, assumptions
     )
 
 
@@ -59,7 +59,7 @@ def lower_library(exports: Mapping[str, Source]) -> str:
     for symbol, source in exports.items():
         with _Compiling(source):
             module.export(symbol, program.c_function(source, c_signature(source)))
-    return str(module)
+    return module.finish()
 
 
 class _Compiling:

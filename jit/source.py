@@ -75,7 +75,7 @@ class Source:
         text = self._lines[node.lineno - 1].rstrip()
         encoded = text.encode()  # The parser counts columns in UTF-8 bytes.
         end = node.end_col_offset if node.end_lineno == node.lineno else len(encoded)
-        column, end_column = (len(encoded[:at].decode()) for at in (node.col_offset, end))
+        column, end_column = len(encoded[: node.col_offset].decode()), len(encoded[:end].decode())
         return Location(self.filename, self.name, node.lineno, text, column, end_column)
 
     def _parse(self) -> ast.FunctionDef | ast.AsyncFunctionDef | None:

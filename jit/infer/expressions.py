@@ -7,7 +7,7 @@ import typing
 from collections.abc import Callable, Iterator, Sequence
 
 from weftline.jit import types as t
-from weftline.jit.errors import Refusal, blaming
+from weftline.jit.errors import CompileError, Refusal, blaming
 from weftline.jit.infer import builtins, folding, mathematics, operators, places, primitives, syntax
 from weftline.jit.infer import conversions as c
 from weftline.jit.infer.program import Program, Site, c_signature, evaluate_annotation
@@ -42,8 +42,12 @@ class Expressions:
             yield Site(self.program, self.source, location)
 
     def value(self, node: ast.expr) -> Expr:
-        with self.at(node) as site:
-            return self._type(site, node)
+        # `at`, spelled out: this runs for every node, and context managers are slow.
+        location = self.source.locate(node)
+        try:
+            return self._type(Site(self.program, self.source, location), node)
+        except Refusal as refusal:
+            raise CompileError(str(refusal), location) from None
 
     def condition(self, node: ast.expr) -> Expr:
         """The truth of an expression. Operands of `and` and `or` need no common type here."""

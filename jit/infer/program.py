@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import builtins
+import functools
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from types import CodeType
 from typing import Any, NamedTuple
 
 from weftline.jit import types as t
@@ -101,9 +103,14 @@ def evaluate_annotation(source: Source, annotation: Any) -> Any:
     function = source.function
     try:
         names = inspect.getclosurevars(function).nonlocals if function.__closure__ else {}
-        return eval(annotation, function.__globals__, dict(names))
+        return eval(_parsed(annotation), function.__globals__, dict(names))
     except Exception as error:
         raise Refusal(f"cannot evaluate the type {annotation}: {error}") from None
+
+
+@functools.lru_cache(maxsize=256)
+def _parsed(annotation: str) -> CodeType:
+    return compile(annotation, "<annotation>", "eval")
 
 
 def c_signature(source: Source) -> t.Signature:

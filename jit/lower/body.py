@@ -29,10 +29,18 @@ class Body:
         self.context = context
         self.loops: list[loops.Targets] = []
         self.shifts: dict[tree.Index, Value] = {}  # What wraps each subscript known to be valid.
+        self.constant: set[tree.Local] = set()  # Assigned by one statement only.
         self._slots: dict[tree.Local, Parts] = {}
+        self._bound: dict[tree.Local, Parts] = {}
 
     def load(self, local: tree.Local) -> Parts:
+        if local in self._bound:
+            return [*self._bound[local]]
         return [self.builder.load(slot) for slot in self._slot(local)]
+
+    def bind(self, local: tree.Local, parts: Parts) -> None:
+        """`store`, where this is the only value that any read can see. Less IR compiles sooner."""
+        self._bound[local] = parts
 
     def store(self, local: tree.Local, parts: Parts) -> None:
         for part, slot in zip(parts, self._slot(local), strict=True):
@@ -67,10 +75,15 @@ class Body:
     def _statement(self, node: tree.Stmt) -> None:
         b = self.builder
         match node:
+            case tree.Assign(local, value) if local in self.constant and not self.loops:
+                self.bind(local, self.parts(value))  # A loop's body may be emitted twice.
             case tree.Assign(local, value):
                 self.store(local, self.parts(value))
             case tree.Evaluate(value):
                 self.parts(value)
+            case tree.If(condition, body, []):
+                with b.if_then(self.value(condition)):
+                    self.block(body)
             case tree.If(condition, body, orelse):
                 with b.if_else(self.value(condition)) as (then, otherwise):
                     with then:
@@ -110,7 +123,7 @@ class Body:
             case tree.Apply():
                 return operations.apply(self.builder, node, [*map(self.parts, node.operands)])
             case tree.Let(_, local, value, body):
-                self.store(local, self.parts(value))
+                self.bind(local, self.parts(value))
                 return self.parts(body)
             case tree.Choice():
                 return self._choice(node)
@@ -120,12 +133,16 @@ class Body:
         return self._call(node)
 
     def _choice(self, node: tree.Choice) -> Parts:
-        chosen = tree.Local("chosen", node.type)
-        with self.builder.if_else(self.value(node.condition)) as branches:
+        b, arms = self.builder, []
+        with b.if_else(self.value(node.condition)) as branches:
             for branch, value in zip(branches, (node.if_true, node.if_false), strict=True):
                 with branch:
-                    self.store(chosen, self.parts(value))
-        return self.load(chosen)
+                    arms.append((self.parts(value), b.block))
+        merged = [b.phi(part) for part in part_types(node.type)]
+        for parts, block in arms:
+            for phi, part in zip(merged, parts, strict=True):
+                phi.add_incoming(part, block)
+        return merged
 
     def _index(self, node: tree.Index) -> Value:
         b, position = self.builder, self.value(node.position)

@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,6 +14,7 @@ from weftline.jit.analysis.parallel import has_loop
 from weftline.jit.analysis.traffic import only_streams
 from weftline.jit.errors import Location
 from weftline.jit.lower.body import Body
+from weftline.jit.lower.inlining import mark_for_inlining
 from weftline.jit.lower.values import (
     I8,
     I32,
@@ -36,7 +38,10 @@ class Module:
         self.sites: list[FaultSite] = []
         self.notes: dict[str, Location] = {}  # The symbol of each parallel loop's notes.
 
-    def __str__(self) -> str:
+    def finish(self) -> str:
+        """The IR as text."""
+        if not self._inline_all:
+            mark_for_inlining(self._module)
         return str(self._module)
 
     def add_kernel_entry(self, symbol: str, kernel: tree.Function) -> None:
@@ -68,17 +73,19 @@ class Module:
             function = self.new_function(typed.location.function, signature)
             if not typed.needs_context and (widening := widening_of(typed.result)):
                 function.return_value.add_attribute(widening)
-            if self._inline_all and not has_loop(typed.body):
-                function.attributes.add("alwaysinline")
             self._functions[typed] = function
             self._define(function, typed)
+            if self._inline_all and not has_loop(typed.body):
+                function.attributes.add("alwaysinline")
         return self._functions[typed]
 
     def _define(self, function: Value, typed: tree.Function) -> None:
         arguments = iter(function.args)
         with self.defining(function, next(arguments) if typed.needs_context else None) as body:
             for parameter in typed.parameters:
-                body.store(parameter, [next(arguments) for _ in part_types(parameter.type)])
+                body.bind(parameter, [next(arguments) for _ in part_types(parameter.type)])
+            assignments = Counter(tree.assigned(typed.body))
+            body.constant = {local for local, count in assignments.items() if count == 1}
             body.block(typed.body)
 
     def new_function(self, name: str, signature: Any) -> Value:

@@ -27,6 +27,7 @@ from weftline.jit.lower.values import (
     Value,
     llvm_type,
     number,
+    part_types,
 )
 
 if TYPE_CHECKING:
@@ -96,7 +97,7 @@ def _outline(launcher: Body, loop: tree.For, plan: ParallelPlan, frame_type: Val
         start, step, count, block_size, *rest = b.unpack(b.load(frame, typ=frame_type))
         values, partials = loops.Range(start, step), _take(rest, len(plan.reductions))
         for local in plan.captured:
-            body.store(local, _take(rest, len(body.load(local))))
+            body.bind(local, _take(rest, len(part_types(local.type))))
         if not plan.reductions:
             loops.iterate(body, loop, values, begin, end, after=None)
         else:

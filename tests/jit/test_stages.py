@@ -63,8 +63,8 @@ def test_a_tree_built_directly_can_be_lowered():
     square = tree.Apply(t.FLOAT32, "mul", (tree.read(x), tree.read(x)))
     module = Module(inline_all=False)
     module.export("square", tree.Function(NOWHERE, [x], t.FLOAT32, [tree.Return(square, NOWHERE)]))
-    llvm.parse_assembly(str(module)).verify()
-    assert "fmul float" in str(module)
+    llvm.parse_assembly(module.finish()).verify()
+    assert "fmul float" in module.finish()
 
 
 def test_a_constant_adopts_only_a_type_that_holds_it():
