@@ -9,7 +9,7 @@ reverse order, and so starts with the data that the one before it left in the ca
 
 from __future__ import annotations
 
-from weftline.engine.core import guests, parking, sync
+from weftline.engine.core import guests, parking, placement, sync
 from weftline.engine.core.state import FIRED, Queue, Region, Share, Signal, Worker
 from weftline.jit import cpython as py
 from weftline.jit import function
@@ -35,6 +35,9 @@ def run(
 
     region.inside.store(1, "relaxed")  # For a guest, who may leave before `invite` returns.
     has_guest = is_short and guests.invite(queue.crew.scheduler, region)
+    if has_guest:  # The caller's thread is not ours to move.
+        placement.step_aside(launcher, queue.crew.scheduler.lobby.core.load("relaxed"))
+    region.core = placement.current_core()
     region.seated = guests.SEAT + has_guest
     free_seats = threads - region.seated
     if free_seats:

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from typing import cast
 
-from weftline.engine.core import sync
+from weftline.engine.core import placement, sync
 from weftline.engine.core.state import Region, Scheduler
 from weftline.jit import function
 from weftline.jit.lowlevel import i64
@@ -24,6 +24,7 @@ SEAT = 1
 def arrive(scheduler: Scheduler) -> bool:
     """Gives False if there is a guest already."""
     scheduler.lobby.was_visited.store(1, "relaxed")
+    scheduler.lobby.core.store(placement.current_core(), "relaxed")
     return scheduler.lobby.mailbox.compare_exchange(_NOBODY, _AVAILABLE, "relaxed")
 
 
@@ -39,6 +40,7 @@ def accept(scheduler: Scheduler) -> Region | None:
 
 @function
 def resume(scheduler: Scheduler) -> None:
+    scheduler.lobby.core.store(placement.current_core(), "relaxed")
     scheduler.lobby.mailbox.store(_AVAILABLE, "relaxed")
 
 

@@ -243,6 +243,7 @@ class Worker(Struct, align=CACHE_LINE):
     is_searching: bool
     streak: i64  # Successors run in a row, ahead of operators that were ready before them.
     tuning: i64  # Of the kernel that it is running.
+    may_move_at: i64  # See `placement.py`.
     float_mode: Inline[FloatMode]  # Constant. A guest borrows it.
 
 
@@ -260,6 +261,7 @@ class Region(Struct):
 
     loop: Loop
     launcher: Worker
+    core: i32  # The launcher's.
     shares: Pointer[Inline[Share]]
     threads: i64
     chunk: i64
@@ -318,7 +320,8 @@ class Lobby(Struct, align=CACHE_LINE):
     """See `guests.py`."""
 
     mailbox: Atomic[i64]
-    is_wanted: Atomic[u8]  # These two are only hints.
+    core: Atomic[i32]  # The guest's. This and the rest are only hints.
+    is_wanted: Atomic[u8]
     was_visited: Atomic[u8]
 
 

@@ -1,4 +1,4 @@
-"""Locks, sleeping and time. The core reaches the operating system through this module alone."""
+"""Locks, sleeping and time. Every way in which the core blocks or yields is here."""
 
 from __future__ import annotations
 

@@ -113,10 +113,11 @@ def choose_threads(launch: Launch, forced: i64) -> i64:
         launch.awake += guests.look_out(crew.scheduler, min(i64(expected) // 8, _LONGEST_LOOK_OUT))
     if tuning == PARALLEL:
         return most
-    most = min(most, crew.cores, 1 + launch.awake + crew.sleeping.load("relaxed"))
-    if most == 1 or expected == 0 or expected > _ALWAYS_PARALLEL_ABOVE:
-        return most
-    return weigh(launch, most)
+    most = min(most, crew.cores)
+    if expected == 0 or expected > _ALWAYS_PARALLEL_ABOVE:
+        return most  # Long enough for workers that are busy now to join later.
+    most = min(most, 1 + launch.awake + crew.sleeping.load("relaxed"))
+    return 1 if most == 1 else weigh(launch, most)
 
 
 @function

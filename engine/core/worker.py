@@ -11,6 +11,7 @@ from weftline.engine.core import (
     forkjoin,
     operators,
     parking,
+    placement,
     queues,
     reclaim,
     signals,
@@ -48,6 +49,7 @@ def serve_native(worker: Worker) -> None:
     while True:
         operator, region, seat = parking.take(worker)
         if region is not None:
+            placement.step_aside(worker, region.core)
             forkjoin.work(region, seat, None, 0)
             forkjoin.leave(region)
         elif operator is None and not parking.await_work(worker):
