@@ -67,7 +67,6 @@ class BoundState(Struct):
 
     variant: Maybe  # None in one that was made without `bind`.
     frame: Pointer[i64]
-    words: i64
     attachment: Maybe  # Left to whoever queues the kernel. The bound kernel owns it.
 
 

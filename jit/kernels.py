@@ -123,7 +123,6 @@ def _bind(
     bound._frame = np.frombuffer(frame, np.int64)
     state = memory.payload(dispatch.BoundState, bound)
     state.variant, state.frame = id(variant), bound._frame.ctypes.data
-    state.words = len(bound._frame)
     return bound
 
 

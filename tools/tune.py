@@ -20,7 +20,7 @@ from weftline.tools import output
 
 Vector = npt.NDArray[np.float64]
 
-# The tuner weighs its choice only between 1 and 250 microseconds. These leave room for a bad aim.
+# The tuner weighs its choice only between 2 and 250 microseconds. These leave room for a bad aim.
 _SERIAL_TIMES = (3e-6, 9e-6, 27e-6, 81e-6)
 _PROBE_SIZE = 1024
 _BACK_TO_BACK, _AFTER_A_PAUSE = 200, 30  # Launches.
