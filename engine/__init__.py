@@ -4,30 +4,45 @@ The functions here work on the default engine, and `Engine` makes a separate one
 """
 
 from weftline.engine import bridge as _bridge
-from weftline.engine import tuner
+from weftline.engine import hooks, tuner
 from weftline.engine.dependencies import vars_of
 from weftline.engine.device import Device, cpu, devices, gpu
 from weftline.engine.engines import Engine
-from weftline.engine.errors import DeadlockError, EngineError, OperatorError
+from weftline.engine.errors import CancelledError, DeadlockError, EngineError, OperatorError
+from weftline.engine.futures import Future
+from weftline.engine.graphs import Graph
+from weftline.engine.groups import Group
 from weftline.engine.native import Native
 from weftline.engine.variables import Var
+from weftline.engine.workers import current_worker
 
 __all__ = [
+    "CancelledError",
     "DeadlockError",
     "Device",
     "Engine",
     "EngineError",
+    "Future",
+    "Graph",
+    "Group",
     "Native",
     "OperatorError",
     "Var",
+    "cancel",
+    "capture",
     "configure",
     "cpu",
+    "current_worker",
     "delete",
     "devices",
     "gpu",
+    "hooks",
+    "pending",
     "push",
     "push_async",
+    "settings",
     "stats",
+    "submit",
     "tuner",
     "vars_of",
     "wait",
@@ -39,8 +54,13 @@ _default = Engine.__new__(Engine)  # Without `__init__`, its options come from t
 
 push = _default.push
 push_async = _default.push_async
+submit = _default.submit
+capture = _default.capture
 wait = _default.wait
 waitall = _default.waitall
 delete = _default.delete
+cancel = _default.cancel
 stats = _default.stats
+pending = _default.pending
+settings = _default.settings
 configure = _default.configure

@@ -2,17 +2,33 @@
 
 from typing import NoReturn
 
-from weftline.engine import arrays, compiled, dependencies, lifecycle, threads, tuner
+from weftline.engine import (
+    arrays,
+    capturing,
+    compiled,
+    dependencies,
+    explanations,
+    futures,
+    graphs,
+    hooks,
+    lifecycle,
+    probes,
+    shuffling,
+    threads,
+    tuner,
+    waiting,
+    workers,
+)
 from weftline.engine.asynchronous import Done
 from weftline.engine.core import refusals
-from weftline.engine.core.push import Parameters
+from weftline.engine.core.parameters import Parameters
 from weftline.engine.engines import Engine
 from weftline.engine.errors import DeadlockError, EngineError
-from weftline.engine.ledger import FailureHandle
+from weftline.engine.groups import Group
+from weftline.engine.ledger import FailureHandle, open_group
 from weftline.engine.native import Native
 from weftline.engine.options import in_nanoseconds
-from weftline.engine.pools import LANES
-from weftline.engine.variables import Var
+from weftline.engine.variables import Var, parts_of
 from weftline.jit import BoundKernel, Kernel, memory
 from weftline.jit.kernels import known_address
 
@@ -31,7 +47,9 @@ _REFUSALS: dict[int, tuple[type[Exception], str]] = {
     refusals.HUGE_PRIORITY: (ValueError, "priority must fit in 32 bits, got {0!r}"),
     refusals.BAD_NAME: (TypeError, "name must be a string or None, got {type}"),
     refusals.DELETED: (EngineError, "{0!r} was deleted"),
-    refusals.TIMED_OUT: (TimeoutError, "timed out waiting for {0!r}"),
+    refusals.BAD_NBYTES: (TypeError, "nbytes must be an integer, got {0!r}"),
+    refusals.WRONG_NBYTES: (ValueError, "nbytes must be from 0 to 2**48, got {0!r}"),
+    refusals.CAPTURING: (EngineError, capturing.REFUSAL),
     refusals.CLOSED: (EngineError, "the engine is closed"),
     refusals.WAITS_FOR_ITSELF: (
         DeadlockError,
@@ -40,7 +58,7 @@ _REFUSALS: dict[int, tuple[type[Exception], str]] = {
 }
 
 
-def _refuse(reason: int, culprit: object = None) -> NoReturn:
+def _refuse(culprit: object, reason: int) -> NoReturn:
     exception, message = _REFUSALS[reason]
     raise exception(message.format(culprit, type=type(culprit).__name__))
 
@@ -59,23 +77,40 @@ def connect() -> None:
         "native_type": Native,
         "done_type": Done,
         "handle_type": FailureHandle,
+        "future_type": futures.Future,
         "tuple_type": tuple,
         "list_type": list,
         "str_type": str,
         "empty_tuple": (),
         "base_name": "base",
-        "default_lane": LANES[0],
+        "module_name": "__name__",
+        "default_lane": workers.LANES[0],
         "keywords": {name: at for at, name in enumerate(Parameters.__annotations__)},
         "array_variables": arrays.by_root,
         "forced_tuning": tuner._forced,
+        "is_wrapper": hooks._wrappers,
+        "group": open_group,
+        "scope": hooks._scope,
         "refuse": _refuse,
         "route": Engine._route,
         "adopt": lifecycle.adopt,
         "number_thread": threads.number_thread,
         "vars_of": dependencies.vars_of,
-        "vars_in": dependencies.vars_in,
+        "holders_in": dependencies.holders_in,
+        "parts_of": parts_of,
         "unwrap": dependencies.unwrap,
         "attach_variables": dependencies.attach_variables,
+        "with_results": futures.with_results,
+        "name_in_scope": hooks._name_in_scope,
+        "meet_group": Group._meet,
+        "capturing": capturing.current,
+        "record": graphs.record,
+        "make_probe": probes.make_probe,
+        "prepare_thread": workers.prepare,
+        "deliver": Engine._deliver,
+        "wait_watchfully": waiting.wait_watchfully,
+        "await_turn": shuffling.await_turn,
+        "time_out": explanations.time_out,
         "after_inline": Engine._after_inline,
         "serve_inline": Engine._serve_inline,
         "read_wait_options": wait,

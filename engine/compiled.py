@@ -6,11 +6,19 @@ from typing import Any
 
 from weftline.engine.core import (
     admission,
+    blocking,
+    bridges,
+    cancellation,
+    census,
     control,
     handover,
+    mail,
+    owners,
     parking,
     push,
     reclaim,
+    replay,
+    signals,
     state,
     tickets,
     variables,
@@ -23,20 +31,29 @@ from weftline.jit.markers import Compilable
 
 library = Library(
     [
-        *(push.push, push.push_async, push.push_deletion, waits.drain, waits.wait),
-        *(worker.serve_native, worker.serve_callables, worker.run_one_queued, tickets.call_done),
+        *(push.push, push.push_async, push.push_deletion, push.push_promised),
+        *(waits.drain, waits.wait, waits.await_owner, signals.wait),
+        *(worker.serve_native, worker.serve_callables, worker.serve_shuffled),
+        *(worker.run_one_queued, tickets.call_done),
         *(reclaim.serve_as_janitor, reclaim.dismiss_janitor, reclaim.collect),
         *(control.create_scheduler, control.is_in_operator, control.count_operators),
         *(handover.take_failure, handover.attach_record, handover.report),
         *(admission.seal, parking.dismiss, variables.is_in_use),
-        *(control.deallocate_engine, variables.deallocate_var),
-        *(tickets.deallocate_done, handover.deallocate_handle),
+        *(blocking.hold, blocking.ask_to_resume, blocking.await_place, census.take),
+        *(owners.close, owners.is_over, cancellation.cancel_all, cancellation.cancel_promised),
+        *(mail.ring, mail.await_bell, mail.take),
+        *(replay.claim, replay.replay, bridges.split, variables.split_unowned),
+        *(control.deallocate_engine, variables.deallocate_var, owners.deallocate_owner),
+        *(tickets.deallocate_done, handover.deallocate_handle, blocking.deallocate_signal_handle),
     ],
     decided_by=[Path(state.__file__).parent],
 )
 
+await_owner = library.callable(waits.await_owner)
+await_signal = library.callable(signals.wait)
 serve_native = library.callable(worker.serve_native, release_gil=True)
 serve_callables = library.callable(worker.serve_callables)
+serve_shuffled = library.callable(worker.serve_shuffled)
 run_one_queued = library.callable(worker.run_one_queued)
 call_done = library.callable(tickets.call_done)
 serve_as_janitor = library.callable(reclaim.serve_as_janitor)
@@ -48,9 +65,24 @@ count_operators = library.callable(control.count_operators)
 take_failure = library.callable(handover.take_failure)
 attach_record = library.callable(handover.attach_record)
 report = library.callable(handover.report)
-is_in_use = library.callable(variables.is_in_use)
 seal = library.callable(admission.seal)
 dismiss = library.callable(parking.dismiss)
+is_in_use = library.callable(variables.is_in_use)
+hold_signal = library.callable(blocking.hold)
+ask_to_resume = library.callable(blocking.ask_to_resume)
+await_place = library.callable(blocking.await_place)
+take_census = library.callable(census.take)
+close_group = library.callable(owners.close)
+is_over = library.callable(owners.is_over)
+cancel_all = library.callable(cancellation.cancel_all)
+cancel_promised = library.callable(cancellation.cancel_promised)
+ring = library.callable(mail.ring)
+await_bell = library.callable(mail.await_bell, release_gil=True)
+take_mail = library.callable(mail.take)
+claim = library.callable(replay.claim)
+replay_plan = library.callable(replay.replay)
+split = library.callable(bridges.split)
+split_unowned = library.callable(variables.split_unowned)
 
 
 def carrier(struct: type, deallocator: Compilable) -> Any:

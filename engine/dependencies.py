@@ -5,7 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from weftline.engine import compiled
 from weftline.engine.arrays import vars_of_array
+from weftline.engine.futures import Future
 from weftline.engine.variables import Var
 from weftline.jit import BoundKernel
 from weftline.jit.arguments import array_behind
@@ -13,7 +15,7 @@ from weftline.jit.kernels import attach, bound_parts
 
 
 def vars_of(obj: object) -> tuple[Var, ...]:
-    """The Vars behind a Var, a NumPy array, or an object with an `__engine_var__` attribute.
+    """The Vars behind a Var, a NumPy array, a Future, or an object with `__engine_var__`.
 
     That attribute holds a Var or a tuple of them. Arrays that share memory share variables.
     """
@@ -47,32 +49,33 @@ def _stands_for_array(obj: object) -> bool:
     return declares and not isinstance(obj, type)
 
 
-def vars_in(holders: object) -> tuple[Var, ...]:
+def holders_in(holders: object) -> tuple[object, ...]:
     """Of a `reads` or `writes` that is no list or tuple: one holder, or any iterable of them."""
     single = _stands_for_array(holders) or isinstance(holders, str | bytes)
-    if single or not isinstance(holders, Iterable):
-        return vars_of(holders)
-    return _vars_of_all(holders)
+    return (holders,) if single or not isinstance(holders, Iterable) else tuple(holders)
 
 
 def _vars_of_all(holders: Iterable[object]) -> tuple[Var, ...]:
     return tuple(var for holder in holders for var in vars_of(holder))
 
 
-def unwrap(arguments: tuple[Any, ...]) -> tuple[tuple[object, ...], list[object]]:
-    """A callable's arguments as it will see them, and those among them that have variables."""
-    seen, holders = list(arguments), []
+def unwrap(arguments: tuple[Any, ...]) -> tuple[tuple[object, ...], list[object], tuple[Var, ...]]:
+    """A callable's arguments with arrays unwrapped, those that have variables, and the Futures'."""
+    seen, holders, futures = list(arguments), [], []
     for position, argument in enumerate(arguments):
-        if _stands_for_array(argument):
+        if type(argument) is Future:
+            futures.append(argument)
+        elif _stands_for_array(argument):
             holders.append(argument)
             if hasattr(argument, "__engine_array__"):
                 seen[position] = array_behind(argument)
-    return tuple(seen), holders
+    return tuple(seen), holders, _vars_of_all(futures)
 
 
 def attach_variables(bound: BoundKernel) -> None:
     """Leave on a bound kernel the Vars that it reads and those that it writes."""
     variant, given, converted = bound_parts(bound)
+    layout = compiled.runtime.layout
     holders = given + converted[len(given) :]
     lists = (_vars_of_all(holders[at] for at in sorted(x)) for x in (variant.reads, variant.writes))
-    attach(bound, tuple(lists))
+    attach(bound, tuple(lists), layout)

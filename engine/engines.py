@@ -4,31 +4,41 @@ from __future__ import annotations
 
 import ctypes
 import itertools
+import random
 import weakref
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
-from weftline.engine import compiled, options
+from weftline.engine import compiled, graphs, options
+from weftline.engine.census import Census, Pending
 from weftline.engine.core import control, state, waits
 from weftline.engine.core import push as pushes
 from weftline.engine.core.sync import FOREVER
+from weftline.engine.couriers import Courier
+from weftline.engine.crews import Crew
 from weftline.engine.dependencies import vars_of
 from weftline.engine.device import Device
 from weftline.engine.errors import EngineError
+from weftline.engine.futures import Future
+from weftline.engine.groups import Group
 from weftline.engine.ledger import Bulletin, Ledger
 from weftline.engine.native import Native
+from weftline.engine.options import MAX_PENDING, MAX_PENDING_BYTES, Choices, Options
 from weftline.engine.pools import Pools
+from weftline.engine.workers import LANES
 from weftline.jit import memory
 
 _PUSH_PARAMETERS = (
     "fn, reads=None, writes=None, *, args=(), device=None, lane='compute', priority=0, name=None, "
-    "always=False, infer=True"
+    "always=False, infer=True, nbytes=0"
 )
 _PUSH_DOC = """Queue `fn(*args)`, to run after earlier operators that it conflicts with.
 
 `fn` is a callable, a kernel, a bound kernel or a `Native`. Arrays in `args` add to `reads` and
 `writes` unless `infer` is false. Among ready operators a higher `priority` starts first. An
-`always` operator runs even if a failure has poisoned its variables."""
+`always` operator runs even if a failure has poisoned its variables. `nbytes` counts against
+`max_pending_bytes` until the operator ends."""
 _PUSH_ASYNC_DOC = """Like `push`, but calls `fn(done, *args)`.
 
 The operator holds its variables, but no worker, until `done()` or `done(exception)` is called
@@ -37,8 +47,18 @@ _WAIT_DOC = """Wait for earlier writes to these variables; with `write`, for ear
 
 Raises the failure that poisoned them, if any, or `TimeoutError` after `timeout` seconds."""
 
+
+class _Unchanged:
+    def __repr__(self) -> str:
+        return "<unchanged>"
+
+
+_UNCHANGED: Any = _Unchanged()
+_NO_LIMIT = 2**62
+
 _identities = itertools.count(1)
 open_engines: weakref.WeakValueDictionary[int, Engine] = weakref.WeakValueDictionary()
+closed_with_failures: dict[Engine, None] = {}  # That a Future or a group had yet to raise.
 
 _Base = compiled.carrier(state.EngineState, control.deallocate_engine)
 
@@ -54,20 +74,34 @@ class Engine(_Base):  # type: ignore[misc,valid-type]
     """A scheduler with pools of its own. Close it, or use it in a `with` block, to end them.
 
     `workers` is the size of each CPU device's compute pool, by default the number of usable cores.
-    In `mode="naive"` there are no threads, and each push runs on its caller.
+    In `mode="naive"` there are no threads, and each push runs on its caller. `mode="shuffle"` runs
+    one operator at a time, in a legal order drawn from `seed`. A push blocks past `max_pending`
+    operators or `max_pending_bytes`; None lifts a limit. `check` fails an operator that changes an
+    array which it declared only as read.
     """
 
     __module__ = "weftline.engine"
 
+    Group = Group
+
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         engine: Self = super().__new__(cls)
-        engine._chosen, engine._options = (None, None), None
+        engine._chosen, engine._options = Choices(), None
         engine._start_afresh()
         return engine
 
-    def __init__(self, *, mode: str = "threaded", workers: int | None = None) -> None:
-        self._chosen: tuple[str | None, int | None] = _checked(mode, workers)
-        self._options: options.Options | None = options.resolve(*self._chosen)
+    def __init__(
+        self,
+        *,
+        mode: str = "threaded",
+        workers: int | None = None,
+        max_pending: int | None = MAX_PENDING,
+        max_pending_bytes: int | None = MAX_PENDING_BYTES,
+        check: bool = False,
+        seed: int | None = None,
+    ) -> None:
+        self._chosen: Choices = Choices(mode, workers, check, max_pending, max_pending_bytes, seed)
+        self._apply(options.resolve(self._chosen))
 
     if TYPE_CHECKING:
 
@@ -84,6 +118,7 @@ class Engine(_Base):  # type: ignore[misc,valid-type]
             name: str | None = None,
             always: bool = False,
             infer: bool = True,
+            nbytes: int = 0,
         ) -> None: ...
 
         def wait(
@@ -97,7 +132,36 @@ class Engine(_Base):  # type: ignore[misc,valid-type]
         wait = _method(waits.wait, "*vars, write=False, timeout=None", _WAIT_DOC)
         _push_deletion = _method(pushes.push_deletion)
 
+    _push_promised = _method(pushes.push_promised)
     _drain = _method(waits.drain)
+
+    def submit(
+        self,
+        fn: Callable[..., object] | Native,
+        reads: Iterable[object] | None = None,
+        writes: Iterable[object] | None = None,
+        **keywords: Any,
+    ) -> Future:
+        """Like `push`, and with its keywords. Returns a Future for what `fn` returns."""
+        future = Future(self)
+        self._start_courier()
+        self._push_promised(future._promise, fn, reads, writes, **keywords)
+        return future
+
+    def capture(self) -> AbstractContextManager[graphs.Graph]:
+        """`with capture() as graph:` records this thread's pushes, for `graph.replay()` to make."""
+        self._check_open()
+        return graphs.capture(self)
+
+    def cancel(self) -> None:
+        """Fail the operators that have not started, except `always` ones. Later pushes run."""
+        self._check_open()
+        self._cancel(None)
+
+    def pending(self) -> list[Pending]:
+        """The unfinished operators, in push order, with what each waits for."""
+        entries = Census(self._address).entries
+        return [entry.as_pending() for entry in entries if entry.kind != state.BRIDGE]
 
     def waitall(self, timeout: float | None = None) -> None:
         """Wait for everything pushed so far, and raise what failed as an `OperatorError`.
@@ -127,17 +191,26 @@ class Engine(_Base):  # type: ignore[misc,valid-type]
             "pending": pushed - completed - failed - skipped,
         }
 
-    def configure(self, *, mode: str | None = None, workers: int | None = None) -> None:
+    def settings(self) -> dict[str, Any]:
+        """The options in force, as `configure` takes them. In shuffle mode `seed` is never None."""
+        return {name: getattr(self._settings(), name) for name in Choices._fields}
+
+    def configure(
+        self,
+        *,
+        mode: str = _UNCHANGED,
+        workers: int | None = _UNCHANGED,
+        max_pending: int | None = _UNCHANGED,
+        max_pending_bytes: int | None = _UNCHANGED,
+        check: bool = _UNCHANGED,
+        seed: int | None = _UNCHANGED,
+    ) -> None:
         """Wait as `waitall` does, then change the options that are given."""
-        chosen = _checked(
-            self._chosen[0] if mode is None else mode,
-            self._chosen[1] if workers is None else workers,
-        )
-        settings = options.resolve(*chosen)
+        given = Choices(mode, workers, check, max_pending, max_pending_bytes, seed)._asdict()
+        chosen = self._chosen._replace(**{k: v for k, v in given.items() if v is not _UNCHANGED})
+        settings = options.resolve(chosen)
         self.waitall()
-        with self._pools.lock:
-            self._chosen, self._options = chosen, settings
-            sealed = self._pools.seal()
+        sealed = self._reroute(chosen, settings)
         self._drain(FOREVER)  # For what other threads pushed in the meantime.
         self._pools.dismiss(sealed)
 
@@ -148,11 +221,15 @@ class Engine(_Base):  # type: ignore[misc,valid-type]
             self._scheduler.is_closed = True
             sealed = self._pools.seal()
         self._drain(FOREVER)
-        self._pools.dismiss(sealed, janitor_too=True)
+        self._dismiss(sealed)
         try:
             self._finish(None)
         finally:
             open_engines.pop(self._identity, None)
+            closed_with_failures[self] = None
+            for engine in [*closed_with_failures]:
+                if not engine._ledger.has_unreported():
+                    closed_with_failures.pop(engine, None)
 
     def __enter__(self) -> Self:
         self._check_open()
@@ -174,14 +251,52 @@ class Engine(_Base):  # type: ignore[misc,valid-type]
         scheduler.runtime = ctypes.addressof(compiled.runtime)
         self._pools = Pools(scheduler)
         self._ledger = Ledger(scheduler, self._pools)
+        self._courier = Courier(scheduler)
+        if self._options is not None:
+            self._apply(self._options)
         memory.payload(state.EngineState, self).scheduler = self._address
         open_engines[self._identity] = self
 
-    def _settings(self) -> options.Options:
+    def _settings(self) -> Options:
         """The default engine reads the environment on first use, not at import."""
-        if self._options is None:
-            self._options = options.resolve(*self._chosen)
-        return self._options
+        return self._options or self._apply(options.resolve(self._chosen))
+
+    def _apply(self, settings: Options) -> Options:
+        scheduler, backlog = self._scheduler, self._scheduler.admission.backlog
+        backlog.most_count = min(settings.max_pending or _NO_LIMIT, _NO_LIMIT)
+        backlog.most_bytes = min(settings.max_pending_bytes or _NO_LIMIT, _NO_LIMIT)
+        backlog.credit_count = 0
+        scheduler.checks, scheduler.is_shuffled = settings.check, settings.mode == "shuffle"
+        if scheduler.is_shuffled:
+            scheduler.admission.shuffle = random.Random(settings.seed).getrandbits(63)
+        self._options: Options | None = settings
+        return settings
+
+    def _reroute(self, chosen: Choices, settings: Options) -> list[Crew]:
+        """Send later pushes to new queues with these settings, and give the old queues."""
+        with self._pools.lock:
+            self._chosen = chosen
+            self._apply(settings)
+            return self._pools.seal()
+
+    def _dismiss(self, drained: list[Crew]) -> None:
+        self._pools.dismiss(drained, janitor_too=True)
+        self._courier.dismiss()
+
+    def _start_courier(self) -> None:
+        if self._settings().mode != "naive" and not self._scheduler.is_closed:
+            self._courier.start()
+
+    def _cancel(self, group: int | None) -> None:
+        compiled.cancel_all(self._address, group)
+        self._courier.deliver()
+
+    def _crew_for(self, device: object, lane: str, python: bool) -> Crew:
+        with self._pools.lock:
+            self._check_open()
+            crew = self._pools.crew_for(self._settings(), device, lane, python)
+        self._pools.open_route(crew, device, lane, python)
+        return crew
 
     def _check_open(self) -> None:
         if self._scheduler.is_closed:
@@ -191,33 +306,32 @@ class Engine(_Base):  # type: ignore[misc,valid-type]
         held = self._ledger.bulletin.copy()
         try:
             epoch = self._drain(options.in_nanoseconds(timeout))
-            if epoch is None:
-                pending = self.stats()["pending"]
-                raise TimeoutError(f"timed out waiting for {pending} unfinished operators")
+            self._courier.deliver(patiently=True)
             self._ledger.raise_drained(epoch, held)
         finally:
             held.clear()
 
     # The core calls these.
 
-    def _route(self, device: object, lane: str, python: bool | None) -> int:
-        with self._pools.lock:
-            self._check_open()
-            queue = self._pools.queue_for(self._settings(), device, lane, bool(python))
-        self._pools.open_route(self, queue, device, lane)
-        return queue.address
+    def _route(self, device: object, lane: str, python: bool | None) -> tuple[int, int]:
+        return self._crew_for(device, lane, bool(python)).address, LANES.index(lane)
+
+    def _deliver(self) -> None:
+        self._courier.deliver()
 
     def _after_inline(self, sequence: int, has_run: bool | None) -> None:
         # What is held up inside an operator is left to the outermost push.
         if not compiled.is_in_operator(self._address):
             self._pools.run_inline_queues()
-            if not has_run:  # It conflicts with another thread's push.
+            if not has_run:  # It may conflict with another thread's push.
                 self._drain(FOREVER)
         compiled.collect(self._address)
+        self._courier.deliver()
         self._ledger.raise_pushed(sequence)
 
     def _serve_inline(self) -> None:
         self._pools.run_inline_queues()
+        self._courier.deliver()
 
     def _conclude_wait(self, first_signal: int, bulletin: Bulletin) -> None:
         held = [bulletin]
@@ -227,10 +341,3 @@ class Engine(_Base):  # type: ignore[misc,valid-type]
 
 def delete() -> None:
     """The finalizer of a deletion that was given none."""
-
-
-def _checked(mode: str | None, workers: int | None) -> tuple[str | None, int | None]:
-    return (
-        None if mode is None else options.check_choice("mode", mode, options.MODES),
-        None if workers is None else options.check_workers("workers", workers),
-    )

@@ -1,5 +1,6 @@
 """The engine's exceptions."""
 
+import concurrent.futures
 import pickle
 from collections.abc import Sequence
 from typing import Any
@@ -19,11 +20,24 @@ class DeadlockError(EngineError):
     __module__ = "weftline.engine"
 
 
+class CancelledError(EngineError, concurrent.futures.CancelledError):
+    """Operators were cancelled before they started. `name` and `device` are the earliest's."""
+
+    __module__ = "weftline.engine"
+
+    def __init__(self, message: str = "", name: str = "", device: Device | None = None) -> None:
+        super().__init__(message)
+        self.name = name
+        self.device = device
+        self.others: list[EngineError] = []  # Always empty: a real failure is raised in its place.
+
+
 class OperatorError(EngineError):
     """An operator failed. `__cause__` is what it raised.
 
     `name` and `device` are the operator's. `others` holds an `OperatorError` for each further
-    failure that the same wait reported, in push order.
+    failure that the same wait reported, in push order, and a `CancelledError` if work was
+    cancelled.
     """
 
     __module__ = "weftline.engine"
@@ -33,7 +47,7 @@ class OperatorError(EngineError):
         message: str,
         name: str = "",
         device: Device | None = None,
-        others: Sequence["OperatorError"] = (),
+        others: Sequence["OperatorError | CancelledError"] = (),
     ) -> None:
         super().__init__(message)
         self.name = name

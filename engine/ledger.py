@@ -1,23 +1,28 @@
 """Which failures are still to be raised, and to whom.
 
 The first wait that meets a failure reports it. Two kinds of thread still get it afterwards: those
-that were waiting at that moment, through the bulletin, and its pusher, which is owed it.
+that were waiting at that moment, through the bulletin, and its pusher, which is owed it. Groups
+and Futures keep track of their own failures, and `waitall` leaves those alone while they listen.
 
 Ctrl-C, or a finalizer that waits, can cut in anywhere here. So every step may be repeated, and a
 failure is reported only once its error is on the way: an interrupt then has that as its context.
 Loops run over `dict(...)` snapshots; `dict.copy` can itself be corrupted by a finalizer.
 """
 
+from __future__ import annotations
+
+import contextvars
 import ctypes
 import threading
+import weakref
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 from weftline.engine import compiled, threads
 from weftline.engine.core.handover import deallocate_handle
 from weftline.engine.core.state import Failure, Handle, Poison, Signal
 from weftline.engine.core.sync import FOREVER
-from weftline.engine.errors import EngineError, OperatorError
+from weftline.engine.errors import CancelledError, EngineError, OperatorError
 from weftline.engine.pools import Pools
 from weftline.engine.records import Parts, Record, cause_of
 from weftline.jit import memory
@@ -25,9 +30,31 @@ from weftline.jit import memory
 FailureHandle = compiled.carrier(Handle, deallocate_handle)
 
 
-class Evidence(NamedTuple):
-    cause: BaseException
-    handle: object  # Keeps the core's failure, and so its count of skipped operators.
+class Owner(Protocol):
+    def own(self, record: Record) -> None:
+        """One of its operators has failed. This may be said twice."""
+
+    def listener(self) -> Owner | None:
+        """Who will raise its failures now, if not `waitall`."""
+
+
+open_group: contextvars.ContextVar[Any] = contextvars.ContextVar("weftline.group")
+"""The innermost `Group` that this context has entered. It hears of what waits here raise."""
+
+
+class Evidence:
+    """The part of a failure that may lead to the user's objects. Who may raise it holds this."""
+
+    __slots__ = ("__weakref__", "cause", "handle", "ledger", "owner")
+
+    def __init__(
+        self, cause: BaseException, handle: object, owner: Owner | None, ledger: Ledger
+    ) -> None:
+        self.cause, self.owner, self.ledger = cause, owner, ledger
+        self.handle = handle  # Keeps the core's failure, and so its count of skipped operators.
+
+    def listener(self) -> Owner | None:
+        return None if self.owner is None else self.owner.listener()
 
 
 Failures = dict[Record, Evidence]
@@ -35,8 +62,8 @@ Failures = dict[Record, Evidence]
 Bulletin: TypeAlias = "list[tuple[Record, Evidence, Bulletin]]"
 """Empty until a failure is reported. Then it holds that, and the bulletin for the next.
 
-A wait keeps the latest one from its start, and so can reach all that was reported since. What no
-wait can reach is freed.
+A wait keeps the latest one from its start, and so can reach all that was reported since. So does
+a group or a promise, which keeps that evidence alive. What none of them can reach is freed.
 """
 
 Box: TypeAlias = list[Bulletin]
@@ -57,28 +84,39 @@ class Ledger:
 
     def raise_drained(self, epoch: int, held: Box) -> None:
         """For `waitall`, which has waited for this epoch."""
+
+        def covers(record: Record, evidence: Evidence) -> bool:
+            return record.epoch <= epoch and not (evidence.listener() or record.is_claimed)
+
         if self._has_any() or held[0]:
-            self._raise_where(lambda record: record.epoch <= epoch, held)
+            self._raise_where(covers, held)
 
     def raise_pushed(self, sequence: int) -> None:
-        """For a push in naive mode: its failure, and those of what it pushed."""
+        """For a push in naive mode: its failure and those of what it pushed, unless a Future's."""
+
+        def covers(record: Record, evidence: Evidence) -> bool:
+            is_ours = record.thread == threads.current_number() and record.sequence >= sequence
+            return is_ours and not getattr(evidence.listener(), "is_promise", False)
+
         if self._has_any():
-            thread = threads.current_number()
-            self._raise_where(lambda x: x.thread == thread and x.sequence >= sequence, [])
+            self._raise_where(covers, [])
 
     def raise_unreported(self) -> None:
-        self._raise_where(self._unreported.__contains__, [])
+        self._raise_where(lambda record, _: record in self._unreported, [])
+
+    def has_unreported(self) -> bool:
+        return bool(self._unreported)
 
     def raise_found(self, first_signal: int, held: Box) -> None:
         """For `wait`, given what its signals found on the variables."""
         with self._lock:
-            self._absorb()
+            self.absorb()
             found = sorted(_poison_found(first_signal), key=lambda pair: pair[0].sequence)
             due = self._due(held)
             for record, _ in found:
                 for failures in due:
                     if evidence := failures.get(record):
-                        self._raise({record: evidence})
+                        raise_all({record: evidence})
         for record, has_no_value in found:
             if has_no_value:
                 raise record.error(record.cause)
@@ -95,55 +133,75 @@ class Ledger:
             _reported_since(held),
         )
 
-    def _raise_where(self, covers: Callable[[Record], bool], held: Box) -> None:
+    def _raise_where(self, covers: Callable[[Record, Evidence], bool], held: Box) -> None:
         with self._lock:
-            self._absorb()
+            self.absorb()
             due = (pair for failures in self._due(held) for pair in dict(failures).items())
-            self._raise({record: evidence for record, evidence in due if covers(record)})
-
-    def _raise(self, failures: Failures) -> None:
-        if not failures:
-            return self._tidy_owed()
-        try:
-            raise _combined(failures)
-        except OperatorError:
-            for record, evidence in failures.items():
-                self._report(record, evidence)
+            raise_all({record: evidence for record, evidence in due if covers(record, evidence)})
             self._tidy_owed()
-            raise
 
-    def _report(self, record: Record, evidence: Evidence) -> None:
-        if record in self._unreported:
-            self._owed.setdefault(record.thread, {})[record] = evidence
-            following: Bulletin = []
-            self.bulletin[0].append((record, evidence, following))
-            self.bulletin[0] = following
-            compiled.report(self._scheduler, record.address)
-            record.remember(evidence.cause)
-            self._unreported.pop(record, None)
-        self._owed.get(threads.current_number(), {}).pop(record, None)
+    def report(self, record: Record, evidence: Evidence, by: Owner | None) -> None:
+        """The calling thread is being told of a failure, by this owner or by a plain wait."""
+        with self._lock:
+            if record in self._unreported:
+                self._owed.setdefault(record.thread, {})[record] = evidence
+                # Stamped first: whoever takes the next bulletin and then pushes is not skipped.
+                compiled.report(self._scheduler, record.address)
+                following: Bulletin = []
+                self.bulletin[0].append((record, evidence, following))
+                self.bulletin[0] = following
+                record.remember(evidence.cause)
+                self._unreported.pop(record, None)
+            self._owed.get(threads.current_number(), {}).pop(record, None)
+            if by is not None and by is evidence.listener():
+                record.is_claimed = True
+                self._owed.get(record.thread, {}).pop(record, None)
+            self._tidy_owed()
+        if group := open_group.get(None):
+            group._hear(record)
 
     def _tidy_owed(self) -> None:
         for thread, failures in dict(self._owed).items():
             if not (failures and threads.is_live_pusher(thread)):
                 self._owed.pop(thread, None)
 
-    def _absorb(self) -> None:
-        """Make a record of each new failure."""
-        while self._retirement.failures:
-            compiled.take_failure(self._scheduler, self._incoming)
-        for handle, held in dict(self._incoming).items():
-            address = memory.payload(Handle, handle).failure
-            failure, parts = memory.view(Failure, address), Parts(*held)
-            cause, queue = cause_of(failure, parts), self._pools.by_address[failure.queue]
-            try:
-                record = Record(failure, parts, cause, queue)
-            except Exception:  # An exception's class can misbehave in any of its attributes.
-                record = Record(failure, parts, EngineError(type(cause).__name__), queue)
-            record = compiled.attach_record(address, record)
-            if failure.reported_at == FOREVER:
-                self._unreported.setdefault(record, Evidence(cause, handle))
-            self._incoming.pop(handle, None)
+    def absorb(self) -> None:
+        """Make a record of each new failure. An owner does this before it lets itself be freed."""
+        if self._retirement.failures or self._incoming:
+            with self._lock:
+                while self._retirement.failures:
+                    compiled.take_failure(self._scheduler, self._incoming)
+                for handle, held in dict(self._incoming).items():
+                    self._enter(handle, Parts(*held))
+                    self._incoming.pop(handle, None)
+
+    def _enter(self, handle: object, parts: Parts) -> None:
+        address = memory.payload(Handle, handle).failure
+        failure = memory.view(Failure, address)
+        owner: Owner | None = memory.carrier_at(failure.owner)
+        cause, crew = cause_of(failure, parts), self._pools.by_address[failure.queue]
+        try:
+            record = Record(failure, parts, cause, crew)
+        except Exception:  # An exception's class can misbehave in any of its attributes.
+            record = Record(failure, parts, EngineError(type(cause).__name__), crew)
+        record = compiled.attach_record(address, record)
+        if failure.reported_at == FOREVER:
+            evidence = self._unreported.setdefault(record, Evidence(cause, handle, owner, self))
+            record.evidence = weakref.ref(evidence)
+            if owner is not None:
+                owner.own(record)
+        failure.owner = 0  # A finalizer may have cut in here, and the owner be gone on return.
+
+
+def raise_all(failures: Failures, by: Owner | None = None) -> None:
+    """Raise these as one error, if there are any, and so report them."""
+    if failures:
+        try:
+            raise combined(failures)
+        except EngineError:
+            for record, evidence in failures.items():
+                evidence.ledger.report(record, evidence, by)
+            raise
 
 
 def _reported_since(held: Box) -> Failures:
@@ -155,13 +213,29 @@ def _reported_since(held: Box) -> Failures:
     return failures
 
 
-def _combined(failures: Failures) -> OperatorError:
+def combined(failures: Failures) -> OperatorError | CancelledError:
+    """In push order, except that a real failure leads. All cancellations make one error."""
     in_order = sorted(failures, key=lambda record: record.sequence)
-    first, *others = (record.error(failures[record].cause) for record in in_order)
-    if others:
-        first.others = others
-        first.add_note(f"{len(others)} more failed; see this error's .others")
+    cancelled = [record for record in in_order if record.cancelled]
+    errors = [
+        record.cancellation(sum(each.cancelled for each in cancelled))
+        if record.cancelled
+        else record.error(failures[record].cause)
+        for record in in_order
+        if not record.cancelled or record is cancelled[0]
+    ]
+    first = next((error for error in errors if isinstance(error, OperatorError)), None)
+    if first is None:
+        return errors[0]
+    first.others = [error for error in errors if error is not first]
+    if first.others:
+        first.add_note(f"{len(first.others)} more failed; see this error's .others")
     return first
+
+
+def blamed(address: int) -> Iterator[Record]:
+    """The failures that skipped members of an owner. It is over, and they have been absorbed."""
+    return (memory.object_at(failure.record) for failure in poison_list(address))
 
 
 def poison_list(address: int) -> Iterator[Any]:

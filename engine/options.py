@@ -9,26 +9,59 @@ from typing import NamedTuple
 
 from weftline.engine.core.sync import FOREVER, SECOND
 
-MODES = ("threaded", "naive")
+MODES = ("threaded", "naive", "shuffle")
 TUNINGS = ("auto", "serial", "parallel")  # In the order of the core's numbers for them.
 MAX_WORKERS = 4096
+MAX_PENDING, MAX_PENDING_BYTES = 65536, 2**30
+_SWITCH = ("0", "1", "false", "true", "no", "yes", "off", "on")
 _LONGEST_TIMEOUT = 10**9  # Seconds. Anything longer would overflow the core's clock.
+
+
+class Choices(NamedTuple):
+    """What a caller asked for. For the first three, None leaves it to the environment."""
+
+    mode: str | None = None
+    workers: int | None = None
+    check: bool | None = None
+    max_pending: int | None = MAX_PENDING
+    max_pending_bytes: int | None = MAX_PENDING_BYTES
+    seed: int | None = None
 
 
 class Options(NamedTuple):
     mode: str
     workers: int
+    check: bool
+    max_pending: int | None
+    max_pending_bytes: int | None
+    seed: int | None
     tuning: str
     cores: int
     thread_limit: int  # For one kernel.
 
 
-def resolve(mode: str | None, workers: int | None) -> Options:
-    """The environment decides what is None."""
+def resolve(choices: Choices | None = None) -> Options:
+    """Raises for a bad choice or a bad environment variable."""
+    mode, workers, check, max_pending, max_pending_bytes, seed = choices or Choices()
     cores = usable_cores()
+    if mode is None:
+        mode = _choice_from_environment("WEFTLINE_MODE", MODES)
+    mode = check_choice("mode", mode, MODES)
+    if workers is None:
+        workers = _workers_from_environment() or cores
+    if check is None:
+        check = _SWITCH.index(_choice_from_environment("WEFTLINE_CHECK", _SWITCH)) % 2 == 1
+    if check not in (False, True):
+        raise TypeError(f"check must be True or False, got {check!r}")
+    if seed is None and mode == "shuffle":
+        seed = int.from_bytes(os.urandom(4))
     return Options(
-        mode=mode or _choice_from_environment("WEFTLINE_MODE", MODES),
-        workers=workers or _workers_from_environment() or cores,
+        mode=mode,
+        workers=check_workers("workers", workers),
+        check=bool(check),
+        max_pending=_check_limit("max_pending", max_pending),
+        max_pending_bytes=_check_limit("max_pending_bytes", max_pending_bytes),
+        seed=None if seed is None else check_integer("seed", seed),
         tuning=_choice_from_environment("WEFTLINE_TUNER", TUNINGS),
         cores=cores,
         thread_limit=_openmp_limit(),
@@ -42,12 +75,22 @@ def check_choice(name: str, value: object, choices: Sequence[str]) -> str:
     return choice
 
 
-def check_workers(name: str, value: int) -> int:
+def check_integer(name: str, value: int) -> int:
     if isinstance(value, bool) or not hasattr(value, "__index__"):
         raise TypeError(f"{name} must be an integer, got {value!r}")
-    if not 1 <= operator.index(value) <= MAX_WORKERS:
+    return operator.index(value)
+
+
+def check_workers(name: str, value: int) -> int:
+    if not 1 <= check_integer(name, value) <= MAX_WORKERS:
         raise ValueError(f"{name} must be from 1 to {MAX_WORKERS}, got {value!r}")
     return operator.index(value)
+
+
+def _check_limit(name: str, value: int | None) -> int | None:
+    if value is not None and check_integer(name, value) < 1:
+        raise ValueError(f"{name} must be 1 or more, or None for no limit; got {value!r}")
+    return None if value is None else operator.index(value)
 
 
 def in_nanoseconds(timeout: float | None) -> int:

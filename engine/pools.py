@@ -1,144 +1,115 @@
-"""An engine's pools: which queue a push goes to, and the threads that serve each queue."""
+"""An engine's pools: which queue a push goes to. Threads start on first need."""
 
 import ctypes
 import functools
-import itertools
 import threading
-from collections.abc import Callable
 from typing import Any
 
 from weftline.engine import compiled, threads
-from weftline.engine.core import state
-from weftline.engine.core.queues import NOTHING_READY
+from weftline.engine.crews import Crew, Duty
 from weftline.engine.device import Device, cpu
 from weftline.engine.errors import EngineError
-from weftline.engine.options import TUNINGS, Options
+from weftline.engine.options import Options
+from weftline.engine.workers import LANES
 from weftline.jit import memory
 
-LANES = ("compute", "copy", "priority")
-_COPY_WORKERS = 1
-
-
-class Queue:
-    """One ready queue of a pool, with its threads."""
-
-    def __init__(
-        self, scheduler: int, pool: str, python: bool, numbers: range, options: Options
-    ) -> None:
-        self.pool = pool
-        self.python = python
-        self.numbers = numbers  # Of its threads.
-        self.threads: dict[int, threading.Thread] = {}
-        self.state = memory.allocate(state.Queue)
-        self.address = ctypes.addressof(self.state)
-        self.state.best = NOTHING_READY
-        self.crew = crew = self.state.crew
-        crew.scheduler, crew.size, crew.is_inline = scheduler, len(numbers), options.mode == "naive"
-        crew.tuning, crew.cores = TUNINGS.index(options.tuning), options.cores
-        crew.thread_limit = options.thread_limit
-
-    def name_of(self, number: int) -> str:
-        return f"weftline-{self.pool}-{number}"
-
-    @property
-    def is_idle(self) -> bool:
-        return bool(self.crew.is_dismissed or self.crew.sleeping == len(self.threads))
-
-    def serve(self, number: int) -> None:
-        worker = memory.allocate(state.Worker)
-        worker.queue, worker.number = self.address, number
-        (compiled.serve_callables if self.python else compiled.serve_native)(ctypes.byref(worker))
+_LAST_NUMBER = 2**15 - 1  # Of a thread.
 
 
 class Pools:
-    """Threads start on first need. While they run they keep their engine alive."""
+    """While its threads run they keep their engine alive."""
 
     def __init__(self, scheduler: Any) -> None:
         self.lock = threading.RLock()
         # A pusher may still hold the address of a sealed queue, so none is freed before the engine.
-        self.by_address: dict[int, Queue] = {}
-        self._inline: list[Queue] = []
+        self.by_address: dict[int, Crew] = {}
+        self._inline: list[Crew] = []
         self._scheduler = scheduler
         self._address = ctypes.addressof(scheduler)
-        self._routes: dict[str, tuple[dict[object, int], ...]] = {lane: ({}, {}) for lane in LANES}
-        self._open: dict[tuple[str, bool], Queue] = {}
+        self._routes: dict[str, tuple[dict[object, int], dict[object, int], int]] = {
+            lane: ({}, {}, index) for index, lane in enumerate(LANES)
+        }
+        self._open: dict[tuple[Device, str, bool], Crew] = {}
         self._janitor: dict[int, threading.Thread] = {}
         scheduler.routes = id(self._routes)
 
-    def queue_for(self, options: Options, device: object, lane: str, python: bool) -> Queue:
+    def crew_for(self, options: Options, device: object, lane: str, python: bool) -> Crew:
         """The caller holds the lock."""
         chosen = _check(device, lane)
-        pool = "cpu-priority" if lane == "priority" else f"{chosen.kind}{chosen.index}-{lane}"
-        if (pool, python) not in self._open:
-            size = _COPY_WORKERS if lane == "copy" else options.workers
-            first = 1 + size * ((pool, not python) in self._open)
-            queue = Queue(self._address, pool, python, range(first, first + size), options)
-            self.by_address[queue.address] = queue
-            self._open.setdefault((pool, python), queue)
-        return self._open[pool, python]
+        if options.mode == "shuffle":
+            chosen, lane, python = cpu(0), "shuffle", True
+        elif lane == "priority" and chosen.kind == "cpu":
+            chosen = cpu(0)
+        if (chosen, lane, python) not in self._open:
+            is_second = (chosen, lane, not python) in self._open
+            crew = Crew(self._scheduler, _duty(options, chosen, lane, python, is_second), options)
+            self.by_address[crew.address] = crew
+            self._open.setdefault((chosen, lane, python), crew)
+        return self._open[chosen, lane, python]
 
-    def open_route(self, engine: object, queue: Queue, device: object, lane: str) -> None:
-        """Start the queue's threads, then let the core find it without asking.
-
-        Starting takes no lock, since a finalizer may push from a thread that is starting up.
-        """
-        if not queue.crew.is_inline:
-            self._staff(engine, queue)
+    def open_route(self, crew: Crew, device: object, lane: str, python: bool) -> None:
+        """Start the queue's threads, then let the core find it without asking."""
+        if not crew.state.is_inline:
+            self._staff(crew)
         with self.lock:
-            if queue.crew.is_inline and queue not in self._inline:
-                self._set_inline([*self._inline, queue])
-            if not queue.crew.is_sealed:
-                self._routes[lane][queue.python][device] = queue.address
+            if crew.state.is_inline:
+                self.serve_inline(crew)
+            if not crew.state.is_sealed:
+                for_native, for_python, _ = self._routes[lane]
+                (for_python if python else for_native)[device] = crew.address
                 if device is None and lane == LANES[0]:
-                    self._scheduler.default_queues[queue.python] = queue.address
+                    self._scheduler.default_queues[python] = crew.address
 
-    def _staff(self, engine: object, queue: Queue) -> None:
+    def _staff(self, crew: Crew) -> None:
         try:
             tidy = functools.partial(compiled.serve_as_janitor, self._address)
-            _fill_post(self._janitor, 0, "weftline-janitor", tidy, engine)
-            for number in queue.numbers:
-                serve = functools.partial(queue.serve, number)
-                _fill_post(queue.threads, number, queue.name_of(number), serve, engine)
+            engine = memory.object_at(self._scheduler.engine)
+            threads.fill_post(self._janitor, 0, "weftline-janitor", tidy, engine)
+            crew.staff()
         except RuntimeError:
-            # Some Pythons start no thread once the main script has ended.
-            if queue.threads or threading.main_thread().is_alive():
+            if crew.threads or threads.can_start():
                 raise
-            queue.crew.is_inline = True
+            crew.state.is_inline = True
 
-    def seal(self) -> list[Queue]:
+    def seal(self) -> list[Crew]:
         """Send later pushes to new queues, and give all the old. The caller holds the lock."""
-        sealed = self.queues()
+        sealed = self.crews()
         self._open = {}
-        for table in itertools.chain(*self._routes.values()):
-            table.clear()
+        for native, python, _ in self._routes.values():
+            native.clear()
+            python.clear()
         self._scheduler.default_queues[:] = 0, 0
-        for queue in sealed:
-            compiled.seal(queue.address)
+        for crew in sealed:
+            compiled.seal(crew.address)
         return sealed
 
-    def queues(self) -> list[Queue]:
+    def crews(self) -> list[Crew]:
         return [*self.by_address.values()]
 
-    def _set_inline(self, queues: list[Queue]) -> None:
-        self._inline, self._scheduler.has_inline_queues = queues, bool(queues)
+    def serve_inline(self, crew: Crew) -> None:
+        """Have pushers and waiters run a queue's operators."""
+        with self.lock:
+            if crew not in self._inline:
+                self._set_inline([*self._inline, crew])
+
+    def _set_inline(self, crews: list[Crew]) -> None:
+        self._inline, self._scheduler.has_inline_queues = crews, bool(crews)
 
     def run_inline_queues(self) -> None:
-        while any(compiled.run_one_queued(queue.address) for queue in self._inline):
+        while any(compiled.run_one_queued(crew.address) for crew in self._inline):
             pass
 
-    def dismiss(self, drained: list[Queue], *, janitor_too: bool = False) -> None:
+    def dismiss(self, drained: list[Crew], *, janitor_too: bool = False) -> None:
         """End the threads of queues that were sealed and have drained since."""
         with self.lock:
-            self._set_inline([queue for queue in self._inline if queue not in drained])
-        for queue in drained:
-            compiled.dismiss(queue.address)
-        posts = [queue.threads for queue in drained]
+            self._set_inline([crew for crew in self._inline if crew not in drained])
+        for crew in drained:
+            crew.dismiss()
         if janitor_too:
             compiled.dismiss_janitor(self._address)
-            posts.append(self._janitor)
-        for thread in [thread for each in posts for thread in dict(each).values()]:
-            if thread is not threading.current_thread():  # A finalizer can close an engine.
-                thread.join()
+            threads.join_all(self._janitor)
+        for crew in drained:
+            threads.join_all(crew.threads)
 
 
 def _check(device: object, lane: object) -> Device:
@@ -146,28 +117,22 @@ def _check(device: object, lane: object) -> Device:
         raise ValueError(f"lane must be one of {', '.join(LANES)}; got {lane!r}")
     if device is None:
         return cpu(0)
-    if not isinstance(device, Device):
+    if type(device) is not Device:
         raise TypeError(f"device must be a device such as engine.cpu(0), got {device!r}")
-    if device.kind != "cpu":
+    if device.kind == "gpu":
         raise EngineError(f"{device} is not available: this build has no GPU back end")
     return device
 
 
-def _fill_post(
-    posts: dict[int, threading.Thread],
-    post: int,
-    name: str,
-    serve: Callable[[], None],
-    engine: object,
-) -> None:
-    """Start a thread for a vacant post. If a race or a Ctrl-C leads to two, one leaves at once."""
-
-    def run(keep_alive: object) -> None:
-        if posts.setdefault(post, thread) is thread:
-            threads.mark_as_worker()
-            serve()
-
-    if post not in posts:
-        thread = threading.Thread(target=run, args=(engine,), name=name, daemon=True)
-        thread.start()
-        posts.setdefault(post, thread)
+def _duty(options: Options, device: Device, lane: str, python: bool, is_second: bool) -> Duty:
+    """A pool's two queues number their threads apart."""
+    pool, size = f"{device.kind}{device.index}-{lane}", device._workers or options.workers
+    loop = compiled.serve_callables if python else compiled.serve_native
+    if lane == "shuffle":
+        pool, size, loop = lane, 1, compiled.serve_shuffled
+    elif lane == "copy":
+        size = device._copy_workers
+    elif lane == "priority" and device.kind == "cpu":
+        pool = "cpu-priority"
+    first, spare = 1 + size * is_second, 1 + 2 * size + is_second
+    return Duty(pool, device, loop, range(first, first + size), range(spare, _LAST_NUMBER, 2))

@@ -2,7 +2,6 @@
 
 import contextlib
 import ctypes
-import functools
 import os
 import time
 import traceback
@@ -12,32 +11,13 @@ from types import CodeType
 from typing import Any, NamedTuple
 
 from weftline.engine.core.sync import SECOND
+from weftline.engine.crews import Crew
 from weftline.engine.device import Device, cpu
-from weftline.engine.errors import EngineError, OperatorError, summary
-from weftline.engine.pools import Queue
-from weftline.jit import BoundKernel
-from weftline.jit.kernels import bound_parts
-from weftline.jit.variant import Variant
+from weftline.engine.errors import CancelledError, EngineError, OperatorError, summary
+from weftline.engine.naming import Place, counted, name_of, place_in, variant_of
 
 _OUR_FOLDER = os.path.dirname(__file__) + os.sep
 _PLAIN = (str, bytes, int, float, bool, type(None))
-
-
-class Place(NamedTuple):
-    filename: str
-    line: int
-    function: str
-
-    @property
-    def position(self) -> str:
-        try:
-            here = os.getcwd() + os.sep
-        except OSError:
-            here = ""
-        return f"{self.filename.removeprefix(here)}:{self.line}"
-
-    def __str__(self) -> str:
-        return f"{self.position} in {self.function}"
 
 
 class Parts(NamedTuple):
@@ -68,22 +48,26 @@ class Record:
     particular it does not hold the cause, whose traceback may lead back to the variable.
     """
 
-    def __init__(self, failure: Any, parts: Parts, cause: BaseException, queue: Queue) -> None:
+    def __init__(self, failure: Any, parts: Parts, cause: BaseException, crew: Crew) -> None:
         self.address = ctypes.addressof(failure)
         self.sequence: int = failure.sequence
         self.epoch: int = failure.epoch
         self.thread: int = failure.origin.thread
-        self.name = _name_of(parts.callee) if parts.name is None else str.__str__(parts.name)
+        self.name = name_of(parts.callee, parts.name)
         self.device = cpu(0) if parts.device is None else parts.device
+        self.cancelled: int = failure.cancelled  # How many operators, if that is what it is.
+        self.is_claimed = False  # The group or Future that owns it has raised it.
+        self.evidence: Callable[[], Any] = type(None)  # A weak reference; see `ledger.Evidence`.
+        self._is_noted = False
         self._failure = failure
         self._summary = summary(cause)
         self._twin = _twin_of(cause)
         self._anchor: weakref.ref[_Anchor] | None = None
         self._stack: list[Place] = parts.inherited._stack if parts.inherited else _stack_of(cause)
-        self._pushed_at = _place_in(parts.code, failure.origin.offset)
+        self._pushed_at = place_in(parts.code, failure.origin.offset)
         self._runner = "the pushing thread"
         if failure.worker:
-            self._runner = f"worker {queue.name_of(failure.worker)}"
+            self._runner = f"worker {crew.name_of(failure.worker)}"
 
     def remember(self, cause: BaseException) -> None:
         """If the failure will be raised again, let it be this object while anyone holds it."""
@@ -93,11 +77,26 @@ class Record:
     @property
     def cause(self) -> BaseException:
         """For a variable that the failure left without a value."""
-        anchor = self._anchor and self._anchor()
-        return anchor.cause if anchor else self._twin()
+        holder = self.evidence() or (self._anchor and self._anchor())
+        return holder.cause if holder else self._twin()
 
-    def error(self, cause: BaseException) -> OperatorError:
+    def add_note(self, cause: BaseException) -> None:
+        """For a Future, which raises the cause itself. Only the first call adds one."""
+        if not self._is_noted:
+            self._is_noted = True
+            with contextlib.suppress(Exception):
+                cause.add_note(str(self.error(cause)))
+
+    def cancellation(self, count: int) -> CancelledError:
+        pushed = f", pushed at {self._pushed_at}" if self._pushed_at else ""
+        first = f"{self.name!r} on {self.device}{pushed}"
+        what = first if count == 1 else f"{counted(count, 'operator')}, from {first}"
+        return CancelledError(f"cancelled before starting: {what}", self.name, self.device)
+
+    def error(self, cause: BaseException) -> OperatorError | CancelledError:
         """The caller keeps the core's failure alive."""
+        if self.cancelled:
+            return self.cancellation(self.cancelled)
         place = self._stack[0] if self._stack else self._pushed_at
         clock = time.strftime("%H:%M:%S", time.localtime(self._failure.time / SECOND))
         count = self._failure.skipped
@@ -116,30 +115,17 @@ class Record:
 
 
 def cause_of(failure: Any, parts: Parts) -> BaseException:
+    if failure.cancelled:
+        return CancelledError("the operator was cancelled before it started")
     if parts.error is not None:
         return parts.error
     if parts.inherited is not None:
         return parts.inherited.cause
-    if variant := _variant_of(parts.callee):
+    if variant := variant_of(parts.callee):
         return variant.exception(failure.fault)
     if failure.status:
         return EngineError(f"the native function returned status {failure.status}")
     return EngineError("`done` was dropped without being called")
-
-
-def _variant_of(callee: object) -> Variant | None:
-    callee = bound_parts(callee)[0] if type(callee) is BoundKernel else callee
-    return callee if type(callee) is Variant else None
-
-
-def _name_of(callee: Any) -> str:
-    if variant := _variant_of(callee):
-        return variant.name
-    with contextlib.suppress(Exception):
-        while isinstance(callee, functools.partial):
-            callee = callee.func
-        return str(callee.__name__)
-    return type(callee).__name__
 
 
 def _stack_of(cause: BaseException) -> list[Place]:
@@ -147,13 +133,6 @@ def _stack_of(cause: BaseException) -> list[Place]:
     frames = [*traceback.walk_tb(cause.__traceback__)][::-1]
     places = (Place(f.f_code.co_filename, line, f.f_code.co_name) for f, line in frames)
     return [place for place in places if not place.filename.startswith(_OUR_FOLDER)]
-
-
-def _place_in(code: CodeType | None, offset: int) -> Place | None:
-    if code is None:
-        return None
-    line = next((line for start, end, line in code.co_lines() if start <= offset < end), None)
-    return Place(code.co_filename, line or code.co_firstlineno, code.co_name)
 
 
 def _twin_of(cause: BaseException) -> Callable[[], BaseException]:

@@ -1,12 +1,12 @@
-"""Numbers for the threads that push, so that a failure can find its way back to its pusher."""
+"""Starting an engine's threads, and numbering others so that a failure can find its pusher."""
 
 import itertools
 import threading
 import weakref
+from collections.abc import Callable
 
 from weftline.engine import compiled
-
-_WORKER = -1  # What a worker pushes belongs to an operator, not to the thread.
+from weftline.engine.core.state import WORKER
 
 
 class _Pusher:
@@ -26,7 +26,8 @@ def number_thread() -> None:
 
 
 def mark_as_worker() -> None:
-    compiled.set_thread_local(compiled.runtime.thread_key, _WORKER)
+    """What a worker pushes belongs to an operator, not to the thread."""
+    compiled.set_thread_local(compiled.runtime.thread_key, WORKER)
 
 
 def current_number() -> int:
@@ -36,3 +37,45 @@ def current_number() -> int:
 def is_live_pusher(number: int) -> bool:
     """False for a worker, or a thread that has ended."""
     return number in _pushers
+
+
+def fill_post(
+    posts: dict[int, threading.Thread],
+    post: int,
+    name: str,
+    serve: Callable[[], None],
+    engine: object,
+) -> bool:
+    """Start an engine's thread for a vacant post, and give whether it got the post.
+
+    If a race or a Ctrl-C leads to two, one leaves at once. This takes no lock, since a finalizer
+    may push from a thread that is starting up.
+    """
+
+    def run(keep_alive: object) -> None:
+        if appoint():
+            mark_as_worker()
+            serve()
+
+    def appoint() -> bool:
+        if not verdict:  # The thread may have left its post by the time its starter looks.
+            verdict.append(posts.setdefault(post, thread) is thread)
+        return verdict[0]
+
+    if post in posts:
+        return False
+    verdict: list[bool] = []
+    thread = threading.Thread(target=run, args=(engine,), name=name, daemon=True)
+    thread.start()
+    return appoint()
+
+
+def join_all(posts: dict[int, threading.Thread]) -> None:
+    for thread in dict(posts).values():
+        if thread is not threading.current_thread():  # A finalizer can close an engine.
+            thread.join()
+
+
+def can_start() -> bool:
+    """Whether a thread that fails to start is an error. Some Pythons start none during exit."""
+    return threading.main_thread().is_alive()

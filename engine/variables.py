@@ -3,7 +3,7 @@
 from typing import Any, NoReturn, Self
 
 from weftline.engine import compiled
-from weftline.engine.core.state import Variable
+from weftline.engine.core.state import SPLIT, Variable
 from weftline.engine.core.variables import deallocate_var
 from weftline.jit import memory
 
@@ -16,8 +16,9 @@ class Var(compiled.carrier(Variable, deallocate_var)):  # type: ignore[misc]
     """
 
     __module__ = "weftline.engine"
-    __slots__ = ("__weakref__", "_name")
+    __slots__ = ("__weakref__", "_name", "_parts")
     _name: str | None
+    _parts: "tuple[Var, ...]"  # Once it is SPLIT.
 
     def __new__(cls, name: str | None = None, *, empty: bool = False, poison: bool = True) -> Self:
         if name is not None and not isinstance(name, str):
@@ -41,7 +42,7 @@ class Var(compiled.carrier(Variable, deallocate_var)):  # type: ignore[misc]
     @property
     def ready(self) -> bool:
         """Whether no write is pending."""
-        return bool(state_of(self).pending_writes == 0)
+        return not any(state_of(part).pending_writes for part in parts_of(self))
 
     def __repr__(self) -> str:
         return f"<Var at {id(self):#x}>" if self._name is None else f"<Var {self._name!r}>"
@@ -52,3 +53,12 @@ class Var(compiled.carrier(Variable, deallocate_var)):  # type: ignore[misc]
 
 def state_of(var: Var) -> Any:
     return memory.payload(Variable, var)
+
+
+def parts_of(var: Var) -> tuple[Var, ...]:
+    """The variables that it stands for now: itself, unless a partition has split it."""
+    parts: tuple[Var, ...] = (var,)
+    while any(state_of(part).engine == SPLIT for part in parts):
+        nested = (part._parts if state_of(part).engine == SPLIT else (part,) for part in parts)
+        parts = tuple(dict.fromkeys(part for each in dict.fromkeys(nested) for part in each))
+    return parts

@@ -116,6 +116,36 @@ def call(callee: PyObject, first: Maybe, second: Maybe = None, third: Maybe = No
     return PyObject_Vectorcall(callee, arguments, count, None)
 
 
+@function
+def call_with_number(callee: PyObject, first: PyObject, number: i64, third: Maybe = None) -> Maybe:
+    boxed = PyLong_FromLongLong(number)
+    result = None if boxed is None else call(callee, first, boxed, third)
+    Py_DecRef(boxed)
+    return result
+
+
+@function
+def value_of(context_variable: PyObject) -> Maybe:
+    """Borrowed from the current context. None, with no exception, if it is not set."""
+    value = stack_array(Maybe, 1)
+    PyContextVar_Get(context_variable, None, value)
+    Py_DecRef(value[0])
+    return cast(Maybe, value[0])
+
+
+@function
+def take_exception() -> PyObject:
+    """The one that is set, with its traceback. It is then set no longer."""
+    parts = stack_array(Maybe, 3)  # Type, value and traceback.
+    PyErr_Fetch(parts, parts + 1, parts + 2)
+    PyErr_NormalizeException(parts, parts + 1, parts + 2)
+    if parts[2] is not None:
+        PyException_SetTraceback(parts[1], parts[2])
+    Py_DecRef(parts[0])
+    Py_DecRef(parts[2])
+    return cast(PyObject, parts[1])
+
+
 # fmt: off
 @extern
 def Py_IncRef(instance: Maybe) -> None: ...
@@ -165,6 +195,8 @@ def PyTuple_Size(items: PyObject) -> i64: ...
 @extern
 def PyTuple_GetItem(items: PyObject, index: i64) -> PyObject: ...
 @extern
+def PyList_Append(items: PyObject, item: PyObject) -> i32: ...
+@extern
 def PySequence_Size(items: PyObject) -> i64: ...
 @extern
 def PySequence_GetItem(items: PyObject, index: i64) -> Maybe: ...
@@ -183,6 +215,8 @@ def PyErr_Occurred() -> Maybe: ...
 def PyErr_Clear() -> None: ...
 @extern
 def PyErr_NoMemory() -> Maybe: ...
+@extern
+def PyErr_WriteUnraisable(culprit: PyObject) -> None: ...
 @extern
 def PyErr_CheckSignals() -> i32: ...
 @extern
@@ -212,12 +246,18 @@ def PyFrame_GetBack(frame: PyObject) -> Maybe: ...
 @extern
 def PyFrame_GetCode(frame: PyObject) -> PyObject: ...
 @extern
+def PyFrame_GetGlobals(frame: PyObject) -> PyObject: ...
+@extern
 def PyFrame_GetLasti(frame: PyObject) -> i32: ...
 
 @extern
 def PyEval_SaveThread() -> object: ...
 @extern
 def PyEval_RestoreThread(state: object) -> None: ...
+@extern
+def PyGILState_Ensure() -> i32: ...
+@extern
+def PyGILState_Release(state: i32) -> None: ...
 @extern
 def PyThread_allocate_lock() -> object: ...
 @extern

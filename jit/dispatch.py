@@ -68,6 +68,7 @@ class BoundState(Struct):
     variant: Maybe  # None in one that was made without `bind`.
     frame: Pointer[i64]
     attachment: Maybe  # Left to whoever queues the kernel. The bound kernel owns it.
+    edition: i64  # Of the attachment.
 
 
 class Invocation(Struct):

@@ -95,7 +95,7 @@ class BoundKernel(memory.carrier(dispatch.BoundState)):  # type: ignore[misc]
     """A kernel with its arguments, from `Kernel.bind`. Calling it runs it now."""
 
     __module__ = "weftline.jit"
-    __slots__ = ("__weakref__", "_attachment", "_converted", "_frame", "_given", "_variant")
+    __slots__ = ("__weakref__", "_attachments", "_converted", "_frame", "_given", "_variant")
     _variant: Variant
     _given: tuple[object, ...]
     _converted: tuple[object, ...]
@@ -131,12 +131,14 @@ def bound_parts(bound: BoundKernel) -> tuple[Variant, tuple[object, ...], tuple[
     return bound._variant, bound._given, bound._converted
 
 
-def attach(bound: BoundKernel, attachment: object) -> None:
-    """Set `BoundState.attachment`, unless another thread already has."""
+def attach(bound: BoundKernel, attachment: object, edition: int) -> None:
+    """Set `BoundState.attachment`. Earlier ones are kept, since another thread may be using one."""
     with backend.lock:
-        if not hasattr(bound, "_attachment"):
-            bound._attachment = attachment
-            memory.payload(dispatch.BoundState, bound).attachment = id(attachment)
+        kept: tuple[object, ...] = getattr(bound, "_attachments", ())
+        if attachment not in kept[-1:]:
+            bound._attachments = kept = (*kept, attachment)
+        state = memory.payload(dispatch.BoundState, bound)
+        state.attachment, state.edition = id(kept[-1]), edition
 
 
 def kernel(python_function: Callable[..., object]) -> Kernel:

@@ -60,6 +60,11 @@ def allocate(struct: type) -> Any:
     return _mirror(struct).from_buffer(memory, -ctypes.addressof(memory) % alignment)
 
 
+def allocate_array(struct: type, length: int) -> Any:
+    """Like `allocate`, for a run of structs that need no more than a word's alignment."""
+    return (_mirror(struct) * length)()
+
+
 class _Slot(ctypes.Structure):
     _fields_ = (("number", ctypes.c_int), ("function", ctypes.c_void_p))
 
@@ -118,3 +123,8 @@ def carrier(struct: type, *, deallocator: int | None = None) -> Any:
 def payload(struct: type, instance: object) -> Any:
     """A view of the struct inside an instance of a `carrier` class."""
     return view(struct, id(instance) + OBJECT_HEADER)
+
+
+def carrier_at(address: int) -> Any:
+    """The instance of a `carrier` class whose struct is at this address, or None for 0."""
+    return object_at(address and address - OBJECT_HEADER)

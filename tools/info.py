@@ -36,7 +36,7 @@ def _versions() -> Facts:
 
 
 def _settings() -> Facts:
-    settings = options.resolve(None, None)
+    settings = options.resolve()
     yield "Usable cores", str(settings.cores)
     unused = " (unused in naive mode)" if settings.mode == "naive" else ""
     yield "Workers", f"{settings.workers} per CPU device{unused}"

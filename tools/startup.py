@@ -15,7 +15,7 @@ def load_engine() -> float:
     from weftline.engine import options
 
     try:
-        options.resolve(None, None)
+        options.resolve()
     except ValueError as error:
         raise SettingError(str(error)) from None
     return time.perf_counter() - started

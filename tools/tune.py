@@ -56,7 +56,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    settings = options.resolve(None, None)
+    settings = options.resolve()
     obstacle = why_serial(settings)
     threads = 1 if obstacle else min(settings.workers, settings.cores, settings.thread_limit)
     with engine.Engine(workers=threads) as runner:
@@ -73,7 +73,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 def why_serial(settings: options.Options) -> str | None:
     """What keeps every loop on one thread, if anything does."""
-    if settings.mode == "naive":
+    if settings.mode != "threaded":
         return "In naive mode every loop runs on the thread that pushed it"
     if settings.cores == 1:
         return "There is only one usable core"

@@ -2,11 +2,25 @@
 
 from __future__ import annotations
 
-from weftline.engine.core import arena, epochs, operators, refusals, sync, variables
+from weftline.engine.core import (
+    arena,
+    backlog,
+    drafts,
+    epochs,
+    operators,
+    owners,
+    probes,
+    refusals,
+    stalls,
+    sync,
+    variables,
+)
 from weftline.engine.core.drafts import Draft, Mention
 from weftline.engine.core.state import (
     IMPLIED,
     SIZE_STEP,
+    SPLIT,
+    WAITER,
     Operator,
     Queue,
     Request,
@@ -15,67 +29,110 @@ from weftline.engine.core.state import (
 )
 from weftline.jit import cpython as py
 from weftline.jit import function
-from weftline.jit.lowlevel import Inline, Pointer, Struct, i32, i64, sizeof
+from weftline.jit.lowlevel import Inline, Pointer, Struct, i32, i64, sizeof, u64
 
 ADMITTED, REFUSED, SEALED = range(3)
+_UNUSABLE, _FULL = range(3, 5)
 
 
 class Receipt(Struct):
     ready: Operator | None  # Set if the caller has to dispatch it. Otherwise it may be gone.
     sequence: i64
+    changes: i64  # Of the backlog, if that was full.
 
 
 @function
 def admit(draft: Draft, receipt: Receipt) -> i64:
     """All or nothing. If REFUSED an exception is set, and if SEALED the queue has been replaced."""
-    scheduler, admission = draft.scheduler, draft.scheduler.admission
-    if not claim_variables(draft):
-        return REFUSED
-    parent = operators.current(scheduler)
-    sync.acquire(admission.lock)
-    deleted, sealed = find_deleted(draft), draft.operator.queue.crew.is_sealed
-    operator = None
-    if deleted is None and not sealed:
-        operator = build(scheduler, draft.operator, draft.mentions, draft.count, draft.frame_words)
-    if operator is not None:
-        if draft.frame_words:
-            operator.payload = operators.requests_of(operator) + draft.count
-            py.memcpy(operator.payload, draft.frame, draft.frame_words * sizeof(i64))
-        for position in range(draft.count if draft.deletes else 0):
-            draft.mentions[position].variable.is_deleted.store(1, "relaxed")
-        receipt.sequence = operator.sequence
-        admission.sequence += 1
-        operator.epoch = epochs.join(admission, parent)
-        receipt.ready = operator if request_all(operator) else None
-    sync.release(admission.lock)
-
-    if operator is not None:
-        return ADMITTED
-    if sealed:
-        return SEALED
-    if deleted is None:
-        py.PyErr_NoMemory()
-    else:
-        refusals.refuse(scheduler.runtime, refusals.DELETED, py.carrier_of(deleted))
+    scheduler = draft.scheduler
+    while claim_variables(draft):
+        parent = operators.current(scheduler)
+        sync.acquire(scheduler.admission.lock)
+        outcome = try_admit(draft, parent, receipt)
+        sync.release(scheduler.admission.lock)
+        if outcome == REFUSED:
+            py.PyErr_NoMemory()
+        if outcome < _UNUSABLE:
+            return outcome
+        if not refuse_deleted(draft):
+            break
+        if outcome == _FULL and not stalls.await_change(scheduler, receipt.changes):
+            break
     return REFUSED
+
+
+@function
+def try_admit(draft: Draft, parent: Operator | None, receipt: Receipt) -> i64:
+    scheduler, admission, model = draft.scheduler, draft.scheduler.admission, draft.operator
+    if model.queue.crew.is_sealed:
+        return SEALED
+    if not is_usable(draft):
+        return _UNUSABLE
+    if not (backlog.make_room(admission.backlog, 1, model.nbytes) or is_exempt(draft)):
+        receipt.changes = admission.backlog.changes.load("relaxed")
+        return _FULL
+    operator = build(scheduler, model, draft.mentions, draft.count, draft.frame_words)
+    if operator is None:
+        return REFUSED
+
+    if draft.frame_words:
+        operator.payload = operators.requests_of(operator) + draft.count
+        py.memcpy(operator.payload, draft.frame, draft.frame_words * sizeof(i64))
+    for position in range(draft.count if draft.deletes else 0):
+        draft.mentions[position].variable.is_deleted.store(1, "relaxed")
+    if draft.probe is not None:
+        probes.adopt(operator, draft.probe)
+    promise = owners.promise_of(operator)
+    if promise is not None:
+        py.Py_IncRef(py.carrier_of(promise))
+        promise.operator = operator
+    backlog.add(admission.backlog, 1, model.nbytes)
+    operator.epoch, receipt.sequence = epochs.join(admission, parent, 1), admission.sequence
+    receipt.ready = operator if enqueue(scheduler, operator) else None
+    return ADMITTED
+
+
+@function
+def is_exempt(draft: Draft) -> bool:
+    is_inline = draft.operator.queue.crew.is_inline
+    return draft.deletes or is_inline or stalls.is_exempt(draft.scheduler)
+
+
+@function
+def enqueue(scheduler: Scheduler, operator: Operator) -> bool:
+    """Number it, and then `request_all`."""
+    admission = scheduler.admission
+    operator.sequence = admission.sequence
+    admission.sequence += 1
+    if scheduler.is_shuffled:  # Knuth's generator for MMIX, whose top bits are the good ones.
+        admission.shuffle = admission.shuffle * 6364136223846793005 + 1442695040888963407
+        operator.priority = i32(u64(admission.shuffle) >> 34)
+    return request_all(operator)
 
 
 @function
 def claim_variables(draft: Draft) -> bool:
     """Make this engine their owner. None is claimed if one is deleted, or another engine's."""
-    scheduler, unowned = draft.scheduler, False
-    for position in range(draft.count):
+    scheduler, unowned, position = draft.scheduler, False, 0
+    while position < draft.count:
         variable = draft.mentions[position].variable
-        if variable.engine.load("acquire") != scheduler.identity:
-            unowned = True
-            if not disown(scheduler, variable):
+        owner = variable.engine.load("acquire")
+        if owner == scheduler.identity:
+            position += 1
+        elif owner == SPLIT:
+            if not drafts.replace_by_parts(draft, position):
                 return False
-    deleted = find_deleted(draft) if unowned else None
-    if deleted is not None:
-        return refusals.refuse(scheduler.runtime, refusals.DELETED, py.carrier_of(deleted))
+        elif disown(scheduler, variable):
+            unowned, position = True, position + 1
+        else:
+            return False
+    if unowned and not refuse_deleted(draft):
+        return False
     for position in range(draft.count if unowned else 0):
         variable = draft.mentions[position].variable
         while variable.engine.load("acquire") != scheduler.identity:
+            if variable.engine.load("acquire") == SPLIT:  # Just now. Admission will notice.
+                break
             if not disown(scheduler, variable):
                 return False
             variable.engine.compare_exchange(0, scheduler.identity, "acq_rel")
@@ -88,6 +145,24 @@ def disown(scheduler: Scheduler, variable: Variable) -> bool:
     if variable.engine.load("acquire") == 0:
         return True
     return py.succeeded(py.call(scheduler.runtime.adopt, scheduler.engine, py.carrier_of(variable)))
+
+
+@function
+def is_usable(draft: Draft) -> bool:
+    """Whether its variables are this engine's, whole and not deleted. Final under the lock."""
+    for position in range(draft.count):
+        variable = draft.mentions[position].variable
+        is_ours = variable.engine.load("relaxed") == draft.scheduler.identity
+        if not is_ours or variable.is_deleted.load("relaxed"):
+            return False
+    return True
+
+
+@function
+def refuse_deleted(draft: Draft) -> bool:
+    """Gives True if none is."""
+    deleted, runtime = find_deleted(draft), draft.scheduler.runtime
+    return deleted is None or refusals.refuse(runtime, refusals.DELETED, py.carrier_of(deleted))
 
 
 @function
@@ -107,6 +182,20 @@ def build(
     words: i64,
 ) -> Operator | None:
     """A copy of `model` with its requests. The caller holds the admission lock."""
+    operator = copy(scheduler, model, mentions, count, words)
+    if operator is not None and count > 1:
+        merge_repeats(operator)
+    return operator
+
+
+@function
+def copy(
+    scheduler: Scheduler,
+    model: Operator,
+    mentions: Pointer[Inline[Mention]],
+    count: i64,
+    words: i64,
+) -> Operator | None:
     size = sizeof(Operator) + count * sizeof(Request) + words * sizeof(i64)
     size += -size % SIZE_STEP
     operator = arena.allocate(scheduler.admission.arena, size) if size < 2**31 else None
@@ -120,8 +209,6 @@ def build(
         request, mention = operators.requests_of(operator)[position], mentions[position]
         request.next, request.operator = None, operator
         request.variable, request.mode = mention.variable, mention.mode
-    if count > 1:
-        merge_repeats(operator)
     return operator
 
 
@@ -148,7 +235,7 @@ def request_all(operator: Operator) -> bool:
     for position in range(count):
         request = operators.requests_of(operator)[position]
         granted += request.mode == 0 or variables.request(request)
-    if granted == count:
+    if granted == count and operator.kind != WAITER:  # That may have readers to wait for.
         return True
     return granted != 0 and operator.waiting.fetch_add(-granted, "acq_rel") == granted
 

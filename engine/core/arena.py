@@ -4,19 +4,34 @@ from __future__ import annotations
 
 from typing import cast
 
-from weftline.engine.core.state import LARGEST_POOLED, SIZE_STEP, Arena, Operator, Slab
+from weftline.engine.core.state import (
+    ENDED,
+    LARGEST_POOLED,
+    SIZE_STEP,
+    Arena,
+    Operator,
+    Slab,
+)
 from weftline.jit import cpython as py
 from weftline.jit import function
-from weftline.jit.lowlevel import Pointer, i64, prefetch, sizeof, u8
+from weftline.jit.lowlevel import Pointer, Struct, i64, prefetch, sizeof, u8
 
 SLAB_BYTES = 256 * 1024
+
+
+class Walk(Struct):
+    """A place in a tour of the arena. All zeros is its start."""
+
+    slab: Slab | None
+    position: Pointer[u8]
 
 
 @function
 def allocate(arena: Arena, size: i64) -> Operator | None:
     """`size` is a multiple of SIZE_STEP."""
     if size > LARGEST_POOLED:
-        operator = cast(Operator | None, py.malloc(size))
+        slab = add_slab(arena, sizeof(Slab) + size)
+        operator = None if slab is None else extend(slab, size)
     else:
         operator = arena.free[size // SIZE_STEP]
         if operator is None:
@@ -33,27 +48,70 @@ def allocate(arena: Arena, size: i64) -> Operator | None:
 @function
 def cut(arena: Arena, size: i64) -> Operator | None:
     if arena.unused_bytes < size:
-        slab = cast(Slab | None, py.malloc(SLAB_BYTES))
+        slab = add_slab(arena, SLAB_BYTES)
         if slab is None:
             return None
-        slab.next, arena.slabs = arena.slabs, slab
+        arena.newest, arena.unused_bytes = slab, SLAB_BYTES - sizeof(Slab)
         arena.slab_count += 1
-        arena.unused = cast(Pointer[u8], slab) + SIZE_STEP
-        arena.unused_bytes = SLAB_BYTES - SIZE_STEP
-    operator = cast(Operator, arena.unused)
-    arena.unused += size
     arena.unused_bytes -= size
-    return operator
+    return extend(arena.newest, size)
+
+
+@function
+def add_slab(arena: Arena, size: i64) -> Slab | None:
+    slab = cast(Slab | None, py.malloc(size))
+    if slab is not None:
+        slab.next, slab.previous, slab.end = arena.slabs, None, start_of(slab)
+        if arena.slabs is not None:
+            arena.slabs.previous = slab
+        arena.slabs = slab
+    return slab
+
+
+@function
+def start_of(slab: Slab) -> Pointer[u8]:
+    return cast(Pointer[u8], slab) + sizeof(Slab)
+
+
+@function
+def extend(slab: Slab, size: i64) -> Operator:
+    slab.end += size
+    return cast(Operator, slab.end + -size)
 
 
 @function
 def give_back(arena: Arena, operator: Operator) -> None:
     arena.live -= 1
-    if operator.size > LARGEST_POOLED:
-        py.free(operator)
-    else:
+    if operator.size <= LARGEST_POOLED:
         operator.next = arena.free[operator.size // SIZE_STEP]
         arena.free[operator.size // SIZE_STEP] = operator
+        return
+    slab = cast(Slab, cast(Pointer[u8], operator) + -sizeof(Slab))
+    if slab.previous is None:
+        arena.slabs = slab.next
+    else:
+        slab.previous.next = slab.next
+    if slab.next is not None:
+        slab.next.previous = slab.previous
+    py.free(slab)
+
+
+@function
+def next_unended(arena: Arena, walk: Walk) -> Operator | None:
+    """Each operator that has not ENDED, in no particular order, and then None.
+
+    A list of them would cost every push. Only cancelling and explaining need this.
+    """
+    while True:
+        if walk.slab is None or walk.position is walk.slab.end:
+            slab = arena.slabs if walk.slab is None else walk.slab.next
+            if slab is None:
+                return None
+            walk.slab, walk.position = slab, start_of(slab)
+        operator = cast(Operator, walk.position)
+        walk.position += operator.size
+        if operator.stage.load("acquire") < ENDED:
+            return operator
 
 
 @function

@@ -22,9 +22,9 @@ from weftline.engine.core.state import (
 )
 from weftline.jit import cpython as py
 from weftline.jit import dispatch, function
-from weftline.jit.cpython import Maybe, PyObject
+from weftline.jit.cpython import PyObject
 from weftline.jit.dispatch import BoundState, Invocation
-from weftline.jit.lowlevel import stack, stack_array, u8
+from weftline.jit.lowlevel import stack, u8
 
 WRITING = WRITES | EXCLUDES
 _GUESSED = READS | WRITING | IMPLIED
@@ -56,12 +56,9 @@ def describe(draft: Draft, callee: PyObject, arguments: PyObject, infers: bool) 
 def use_variant(draft: Draft, variant: PyObject) -> None:
     state, operator = dispatch.variant_state(variant), draft.operator
     operator.kind, operator.entry = KERNEL, state.entry
-    if state.is_parallel:
-        forced = stack_array(Maybe, 1)
-        py.PyContextVar_Get(draft.scheduler.runtime.forced_tuning, None, forced)
-        if forced[0] is not None:
-            operator.tuning = u8(py.as_integer(forced[0]))
-            py.Py_DecRef(forced[0])
+    forced = py.value_of(draft.scheduler.runtime.forced_tuning) if state.is_parallel else None
+    if forced is not None:
+        operator.tuning = u8(py.as_integer(forced))
 
 
 @function
@@ -74,12 +71,11 @@ def describe_bound(draft: Draft, callee: PyObject, infers: bool) -> bool:
     if not infers:
         return True
     runtime = draft.scheduler.runtime
-    if bound.attachment is None and not py.succeeded(py.call(runtime.attach_variables, callee)):
+    is_current = bound.attachment is not None and bound.edition == runtime.layout
+    if not (is_current or py.succeeded(py.call(runtime.attach_variables, callee))):
         return False
-    reads, writes = (
-        py.PyTuple_GetItem(cast(PyObject, bound.attachment), 0),
-        py.PyTuple_GetItem(cast(PyObject, bound.attachment), 1),
-    )
+    attachment = cast(PyObject, bound.attachment)
+    reads, writes = py.PyTuple_GetItem(attachment, 0), py.PyTuple_GetItem(attachment, 1)
     return drafts.add_vars(draft, reads, READS) and drafts.add_vars(draft, writes, WRITING)
 
 
@@ -88,9 +84,13 @@ def describe_kernel(draft: Draft, kernel: PyObject, arguments: PyObject, infers:
     call, operator = stack(Invocation), draft.operator
     call.frame = draft.frame
     prepared = dispatch.prepare(draft.scheduler.runtime.known, kernel, arguments, call)
-    operator.origin.callee, operator.converted = call.variant, call.arguments
     if not prepared:
-        return False
+        dispatch.release(call)
+        if not has_future(draft.scheduler.runtime, arguments):
+            return False
+        py.PyErr_Clear()  # Its types are not known yet, so it has to be called from Python.
+        return describe_callable(draft, kernel, arguments, infers)
+    operator.origin.callee, operator.converted = call.variant, call.arguments
     variant, converted = cast(PyObject, call.variant), cast(PyObject, call.arguments)
     operator.arguments, draft.frame_words = py.retain(arguments), call.words
     use_variant(draft, variant)
@@ -101,6 +101,14 @@ def describe_kernel(draft: Draft, kernel: PyObject, arguments: PyObject, infers:
         if mode and not drafts.add(draft, holder, mode):
             return False
     return True
+
+
+@function
+def has_future(runtime: Runtime, arguments: PyObject) -> bool:
+    for position in range(py.PyTuple_Size(arguments)):
+        if py.type_of(py.PyTuple_GetItem(arguments, position)) is runtime.future_type:
+            return True
+    return False
 
 
 @function
@@ -140,10 +148,13 @@ def is_plain(runtime: Runtime, argument: PyObject) -> bool:
 
 @function
 def unwrap(draft: Draft, arguments: PyObject, infers: bool) -> bool:
-    pair = py.call(draft.scheduler.runtime.unwrap, arguments)
-    if pair is None:
+    found = py.call(draft.scheduler.runtime.unwrap, arguments)
+    if found is None:
         return False
-    draft.operator.converted = py.retain(py.PyTuple_GetItem(pair, 0))
-    added = not infers or drafts.add_each(draft, py.PyTuple_GetItem(pair, 1), _GUESSED)
-    py.Py_DecRef(pair)
+    arrays, results = py.PyTuple_GetItem(found, 1), py.PyTuple_GetItem(found, 2)
+    draft.operator.converted = py.retain(py.PyTuple_GetItem(found, 0))
+    draft.operator.takes_results = py.PyTuple_Size(results) != 0
+    added = drafts.add_vars(draft, results, READS)
+    added = added and (not infers or drafts.add_listed(draft, arrays, _GUESSED))
+    py.Py_DecRef(found)
     return added

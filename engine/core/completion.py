@@ -8,16 +8,22 @@ from weftline.engine.core import (
     epochs,
     failures,
     operators,
+    owners,
     parking,
     poison,
+    probes,
     reclaim,
     signals,
     variables,
 )
 from weftline.engine.core.queues import NOTHING_READY
 from weftline.engine.core.state import (
+    BRIDGE,
     DROPPED,
+    ENDED,
+    FINISHED,
     WAITER,
+    WATCHES,
     Chain,
     Failure,
     Operator,
@@ -38,6 +44,8 @@ def finish(operator: Operator, failure: Failure | None, worker: Worker | None) -
     """Gives a successor for `worker` to run next, while its data is still in this core's cache."""
     scheduler, epoch = operator.queue.crew.scheduler, operator.epoch
     failures.settle(operator, failure)
+    if operator.probe is not None:
+        probes.report(operator, operator.probe)
     released = stack(Chain)
     let_go(scheduler, operator, released)
     ready = answer_waiters(scheduler, released, stack(Chain))
@@ -62,6 +70,10 @@ def add_error(operator: Operator, error: PyObject) -> None:
 @function
 def conclude(operator: Operator, worker: Worker | None) -> Operator | None:
     """`finish`, for a Python operator."""
+    if operator.probe is not None:
+        late = probes.after(operator.probe, operator.error.load("acquire") is None)
+        if late is not None:
+            add_error(operator, late)
     error, failure = operator.error.load("acquire"), None
     if error is not None or operator.outcome == DROPPED:
         failure = failures.create(operator)
@@ -79,27 +91,38 @@ def let_go(scheduler: Scheduler, operator: Operator, released: Chain) -> None:
     reclaim.retire(scheduler, operator)
     for position in range(operator.request_count):
         request = operators.requests_of(operator)[position]
-        if request.mode:
+        if request.mode and not request.mode & WATCHES:
             variables.release(request, released)
-    operator.is_finished.store(1, "release")
+    if operator.owner is not None:
+        owners.leave(operator.owner)
+    operator.stage.store(FINISHED, "release")
 
 
 @function
 def answer_waiters(scheduler: Scheduler, released: Chain, ready: Chain) -> Chain:
-    """A waiter needs no worker. What it releases in turn joins the end of the chain."""
+    """Waiters and bridges need no worker. What they release in turn joins the end of the chain."""
     while True:
         operator = operators.pop(released)
         if operator is None:
             return ready
-        if operator.kind != WAITER:
+        if operator.kind == WAITER:
+            signal = cast(Signal, operator.payload)
+            operator.stage.store(ENDED, "relaxed")
+            let_go(scheduler, operator, released)
+            signals.fire(signal)
+        elif operator.kind == BRIDGE:
+            operator.stage.store(ENDED, "relaxed")
+            marks = failures.poison_on(operator)
+            failures.mark_writes(operator, marks)
+            poison.drop(marks)
+            let_go(scheduler, operator, released)
+        else:
             operators.append(ready, operator)
-            continue
-        signal = cast(Signal, operator.payload)
-        variable = operators.requests_of(operator)[0].variable
-        signal.poison = poison.retain(variable.poison.load("relaxed"))
-        signal.is_empty = variable.is_empty
-        let_go(scheduler, operator, released)
-        signals.fire(signal)
+
+
+@function
+def dispatch(scheduler: Scheduler, ready: Chain) -> None:
+    parking.publish_all(answer_waiters(scheduler, ready, stack(Chain)))
 
 
 @function

@@ -26,6 +26,7 @@ def create_scheduler() -> Scheduler | None:
         py.memset(scheduler, 0, sizeof(Scheduler))
         scheduler.admission.epoch = epochs.create(0)
         scheduler.retirement.janitor_parker = sync.new_parker()
+        scheduler.mail.bell = sync.new_parker()
     return scheduler
 
 
@@ -38,6 +39,7 @@ def deallocate_engine(engine: PyObject) -> None:
         reclaim.trim(scheduler, 0)
         py.free(scheduler.admission.epoch)
         sync.free_parker(scheduler.retirement.janitor_parker)
+        sync.free_parker(scheduler.mail.bell)
         py.free(scheduler)
     py.free_carrier(engine)
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 from typing import cast
 
 from weftline.engine.core import reclaim
-from weftline.engine.core.state import Operator, Scheduler, Variable
+from weftline.engine.core.state import READS, Operator, Scheduler, Variable
 from weftline.jit import cpython as py
 from weftline.jit import function
 from weftline.jit.cpython import Maybe, PyObject
@@ -32,6 +32,8 @@ class Draft(Struct):
     frame: Pointer[i64]  # Copied behind the operator's requests.
     frame_words: i64
     deletes: bool
+    reads: Maybe  # As a list or tuple. `check` finds the arrays in it.
+    probe: Maybe
 
 
 @function
@@ -46,6 +48,8 @@ def end(draft: Draft, admitted: bool) -> None:
         reclaim.drop_references(draft.operator)
         for position in range(draft.count):
             py.Py_DecRef(py.carrier_of(draft.mentions[position].variable))
+    reclaim.drop(draft.reads)
+    reclaim.drop(draft.probe)
     if draft.capacity > MENTIONS_ON_STACK:
         py.free(draft.mentions)
 
@@ -129,7 +133,17 @@ def add_each(draft: Draft, holders: Maybe, mode: i64) -> bool:
         return True
     type_ = py.type_of(holders)
     if type_ is not runtime.list_type and type_ is not runtime.tuple_type:
-        return add_result(draft, py.call(runtime.vars_in, holders), mode)
+        listed = py.call(runtime.holders_in, holders)
+        added = listed is not None and add_listed(draft, listed, mode)
+        py.Py_DecRef(listed)
+        return added
+    return add_listed(draft, holders, mode)
+
+
+@function
+def add_listed(draft: Draft, holders: PyObject, mode: i64) -> bool:
+    if mode == READS and draft.reads is None:
+        draft.reads = py.retain(holders)
     for position in range(py.PySequence_Size(holders)):
         holder = py.PySequence_GetItem(holders, position)
         added = holder is not None and add(draft, holder, mode)
@@ -137,3 +151,15 @@ def add_each(draft: Draft, holders: Maybe, mode: i64) -> bool:
         if not added:
             return False
     return True
+
+
+@function
+def replace_by_parts(draft: Draft, position: i64) -> bool:
+    """For a mention of a variable that is SPLIT. The parts go at the end."""
+    whole, mode = py.carrier_of(draft.mentions[position].variable), draft.mentions[position].mode
+    draft.count -= 1
+    for later in range(position, draft.count):
+        py.memcpy(draft.mentions[later], draft.mentions[later + 1], sizeof(Mention))
+    added = add_result(draft, py.call(draft.scheduler.runtime.parts_of, whole), mode)
+    py.Py_DecRef(whole)
+    return added

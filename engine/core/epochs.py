@@ -28,12 +28,12 @@ def create(predecessors: i64) -> Epoch:
 
 
 @function
-def join(admission: Admission, parent: Operator | None) -> Epoch:
+def join(admission: Admission, parent: Operator | None, members: i64) -> Epoch:
     """The caller holds the admission lock."""
     if parent is None:
-        admission.epoch_pushes += 1
+        admission.epoch_pushes += members
         return admission.epoch
-    parent.epoch.remaining.fetch_add(1, "relaxed")  # It cannot drain: the parent is still in it.
+    parent.epoch.remaining.fetch_add(members, "relaxed")  # The parent keeps it from draining.
     return parent.epoch
 
 
@@ -51,7 +51,7 @@ def close(admission: Admission, drained: Signal) -> i64:
     successor = create(1)
     sync.acquire(admission.lock)
     epoch, pushes, number = admission.epoch, admission.epoch_pushes, admission.epoch.number
-    successor.number = number + 1
+    successor.number, drained.sequence = number + 1, admission.sequence
     admission.epoch, admission.epoch_pushes = successor, 0
     sync.release(admission.lock)
     epoch.next, epoch.drained = successor, drained

@@ -4,18 +4,23 @@ from __future__ import annotations
 
 from typing import cast
 
-from weftline.engine.core import poison, sync
+from weftline.engine.core import owners, poison, sync
 from weftline.engine.core.operators import requests_of
 from weftline.engine.core.state import (
+    CANCELLED,
     COMPLETED,
+    ENDED,
     FAILED,
     READS,
     SKIPPED,
+    STARTED,
+    UNSTARTED,
     WRITES,
     Failure,
     Operator,
     Origin,
     Poison,
+    Scheduler,
 )
 from weftline.jit import cpython as py
 from weftline.jit import function
@@ -23,7 +28,23 @@ from weftline.jit.lowlevel import sizeof
 
 
 @function
+def start(operator: Operator) -> bool:
+    """Gives False if it was cancelled."""
+    attempts = 0
+    while not operator.stage.compare_exchange(UNSTARTED, STARTED, "acquire"):
+        if operator.stage.load("acquire") == CANCELLED:
+            return False
+        attempts = sync.back_off(attempts)  # A canceller is making up its mind.
+    promise = owners.promise_of(operator)
+    if promise is not None:
+        promise.has_started.store(1, "relaxed")
+    return True
+
+
+@function
 def may_run(operator: Operator) -> bool:
+    if not start(operator):
+        return False
     if operator.runs_always or not operator.is_tainted.load("relaxed"):
         return True
     inherited = poison_on(operator)
@@ -59,33 +80,52 @@ def missing_input(operator: Operator) -> Failure | None:
 @function
 def create(operator: Operator) -> Failure:
     """The caller fills in the cause, and hands the failure to `settle`."""
+    failure = allocate(operator)
+    name_after(failure, operator)
+    operator.has_lent_origin = True  # Counting references would need the GIL.
+    return failure
+
+
+@function
+def allocate(operator: Operator) -> Failure:
     failure = cast(Failure, sync.allocate(sizeof(Failure)))
     failure.references.store(1, "relaxed")  # The scheduler's, and then Python's.
     failure.reported_at.store(sync.FOREVER, "relaxed")
-    failure.sequence, failure.epoch = operator.sequence, operator.epoch.number
-    failure.queue, failure.worker = operator.queue, operator.worker
+    failure.owner, failure.epoch = operator.owner, operator.epoch.number
     failure.runtime, failure.time = operator.queue.crew.scheduler.runtime, sync.time_of_day()
-    # Moving the references needs no GIL.
-    py.memcpy(failure.origin, operator.origin, sizeof(Origin))
-    py.memset(operator.origin, 0, sizeof(Origin))
     return failure
+
+
+@function
+def name_after(failure: Failure, operator: Operator) -> None:
+    failure.sequence, failure.queue = operator.sequence, operator.queue
+    py.memcpy(failure.origin, operator.origin, sizeof(Origin))
 
 
 @function
 def settle(operator: Operator, failure: Failure | None) -> None:
     """Record how an operator ended, in itself and the variables that it still holds for writing."""
+    was_cancelled = operator.stage.load("relaxed") == CANCELLED
+    operator.stage.store(ENDED, "relaxed")
     marks: Poison | None = None
     if operator.is_tainted.load("relaxed"):
         marks = poison_on(operator)
         missing = missing_input(operator)
-        if missing is not None and marks is None and failure is None:
+        if missing is not None and marks is None and failure is None and not was_cancelled:
             failure = create(operator)
             failure.inherited = missing
             missing.references.fetch_add(1, "relaxed")
-    if failure is not None:
+    if was_cancelled:
+        cancellation = cast(Failure, operator.entry)
+        operator.outcome, marks = FAILED, poison.add(cancellation, marks, operator.sequence)
+        poison.drop_failure(cancellation)
+    elif failure is not None:
+        failure.worker = operator.worker
         operator.outcome, marks = FAILED, poison.prepend(failure, marks)
     elif operator.outcome != SKIPPED:
         operator.outcome = COMPLETED
+    elif operator.owner is not None:
+        owners.blame(operator.owner, marks, operator.sequence)
 
     voided = mark_writes(operator, marks)
     each = marks
@@ -96,7 +136,7 @@ def settle(operator: Operator, failure: Failure | None) -> None:
             each.failure.voided.store(1, "relaxed")
         each = each.rest
     if failure is not None:
-        announce(operator, failure)
+        announce(operator.queue.crew.scheduler, failure)
     poison.drop(marks)
 
 
@@ -119,14 +159,16 @@ def mark_writes(operator: Operator, marks: Poison | None) -> bool:
             new = poison.only_applying(marks, operator.sequence) if exact else poison.retain(marks)
             variable.poison.store(new, "release")
             poison.drop(old)
-        voided |= variable.is_empty and not variable.is_immune
+        if variable.is_empty and not variable.is_immune:
+            promise = owners.promise_of(operator)  # A Future holds its own cause.
+            voided |= promise is None or variable is not promise.variable
     return voided
 
 
 @function
-def announce(operator: Operator, failure: Failure) -> None:
+def announce(scheduler: Scheduler, failure: Failure) -> None:
     """This precedes the release of the operator's variables, so whoever waits finds it."""
-    failures = operator.queue.crew.scheduler.retirement.failures
+    failures = scheduler.retirement.failures
     failure.next = failures.load("relaxed")
     while not failures.compare_exchange(failure.next, failure, "release"):
         failure.next = failures.load("relaxed")

@@ -43,6 +43,7 @@ def take_failure(scheduler: Scheduler, incoming: PyObject) -> Maybe:
     objects = (origin.callee, origin.name, origin.device, origin.code, failure.error, earlier)
     fill(parts, objects, runtime.known.none)
     py.Py_DecRef(failure.error)
+    reclaim.outwait_census(scheduler)
     reclaim.drop_origin(origin)
     if inherited is not None:
         poison.drop_failure(inherited)

@@ -5,10 +5,19 @@ from __future__ import annotations
 from typing import cast
 
 from weftline.engine.core import sync
-from weftline.engine.core.state import CACHE_LINE, Activation, Chain, Operator, Request, Scheduler
+from weftline.engine.core.state import (
+    CACHE_LINE,
+    WORKER,
+    Activation,
+    Chain,
+    Operator,
+    Request,
+    Runtime,
+    Scheduler,
+)
 from weftline.jit import cpython as py
 from weftline.jit import function
-from weftline.jit.lowlevel import Inline, Pointer, prefetch, u8
+from weftline.jit.lowlevel import Inline, Pointer, i64, prefetch, u8
 
 
 @function
@@ -45,9 +54,26 @@ def deactivate(activation: Activation) -> None:
 
 
 @function
+def innermost(runtime: Runtime) -> Activation | None:
+    """What the calling thread is running, for any engine."""
+    return cast(Activation | None, py.PyThread_tss_get(runtime.operator_key))
+
+
+@function
+def thread_number(runtime: Runtime) -> i64:
+    return cast(i64, py.PyThread_tss_get(runtime.thread_key))
+
+
+@function
+def is_inside(runtime: Runtime) -> bool:
+    """Whether the calling thread is one of an engine's own, or is running an operator."""
+    return thread_number(runtime) == WORKER or innermost(runtime) is not None
+
+
+@function
 def current(scheduler: Scheduler) -> Operator | None:
     """The innermost operator of this scheduler that the calling thread is running."""
-    activation = cast(Activation | None, py.PyThread_tss_get(scheduler.runtime.operator_key))
+    activation = innermost(scheduler.runtime)
     while activation is not None and activation.operator.queue.crew.scheduler is not scheduler:
         activation = activation.outer
     return None if activation is None else activation.operator

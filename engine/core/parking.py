@@ -78,6 +78,13 @@ def set_searching(worker: Worker, searching: bool) -> None:
 
 
 @function
+def start_searching(worker: Worker) -> None:
+    sync.acquire(worker.queue.lock)
+    set_searching(worker, True)
+    sync.release(worker.queue.lock)
+
+
+@function
 def take(worker: Worker) -> tuple[Operator | None, Region | None, i64]:
     """An operator, or else a region and a seat in it. With neither, the worker is now searching."""
     queue, region, seat = worker.queue, None, 0

@@ -79,6 +79,16 @@ def union(a: Poison | None, b: Poison | None, sequence: i64) -> Poison | None:
 
 
 @function
+def add(failure: Failure, poison: Poison | None, sequence: i64) -> Poison | None:
+    """Like `prepend`, for a failure that need not be the latest, or new to the set."""
+    alone = prepend(failure, None)
+    both = union(alone, poison, sequence)
+    drop(alone)
+    drop(poison)
+    return both
+
+
+@function
 def only_applying(poison: Poison | None, sequence: i64) -> Poison | None:
     """A copy without the lifted failures that a shared tail may still hold."""
     start = last = stack(Poison)

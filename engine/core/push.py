@@ -1,4 +1,4 @@
-"""The builtins `push` and `push_async`, from their Python arguments to a dispatched operator.
+"""The builtins that push, from their Python arguments to a dispatched operator.
 
 A function here that gives False has set an exception.
 """
@@ -7,80 +7,92 @@ from __future__ import annotations
 
 from typing import cast
 
-from weftline.engine.core import admission, callees, drafts, parking, reclaim, refusals, worker
+from weftline.engine.core import (
+    admission,
+    drafts,
+    origins,
+    owners,
+    parameters,
+    parking,
+    reclaim,
+    refusals,
+    worker,
+)
 from weftline.engine.core.admission import Receipt
+from weftline.engine.core.callees import WRITING
 from weftline.engine.core.drafts import MENTIONS_ON_STACK, Draft, Mention
+from weftline.engine.core.parameters import Parameters
 from weftline.engine.core.state import (
     ASYNCHRONOUS,
     CALLABLE,
     KERNEL,
-    NATIVE,
-    READS,
     EngineState,
-    Origin,
+    Owner,
     Queue,
-    Runtime,
     Scheduler,
 )
 from weftline.jit import cpython as py
 from weftline.jit import function
 from weftline.jit.cpython import Maybe, PyObject
 from weftline.jit.dispatch import MAX_WORDS
-from weftline.jit.lowlevel import Inline, Pointer, Struct, i32, i64, stack, stack_array, u8
+from weftline.jit.lowlevel import Inline, Pointer, i64, stack, stack_array, u8
 
-_POSITIONAL = 3
-
-
-class Parameters(Struct):
-    """In the order of the signature. Borrowed, and None where the caller gave nothing."""
-
-    fn: Maybe
-    reads: Maybe
-    writes: Maybe
-    args: Maybe
-    device: Maybe
-    lane: Maybe
-    priority: Maybe
-    name: Maybe
-    always: Maybe
-    infer: Maybe
+_PUSH, _PUSH_ASYNC, _DELETE, _SUBMIT = range(4)
 
 
 @function
 def push(engine: PyObject, passed: Pointer[Maybe], count: i64, keywords: Maybe) -> Maybe:
-    return push_as(CALLABLE, False, engine, passed, count, keywords)
+    return push_as(_PUSH, engine, passed, count, keywords)
 
 
 @function
 def push_async(engine: PyObject, passed: Pointer[Maybe], count: i64, keywords: Maybe) -> Maybe:
-    return push_as(ASYNCHRONOUS, False, engine, passed, count, keywords)
+    return push_as(_PUSH_ASYNC, engine, passed, count, keywords)
 
 
 @function
 def push_deletion(engine: PyObject, passed: Pointer[Maybe], count: i64, keywords: Maybe) -> Maybe:
     """Like `push`, and no later push may name its variables. `Engine.delete` calls it."""
-    return push_as(CALLABLE, True, engine, passed, count, keywords)
+    return push_as(_DELETE, engine, passed, count, keywords)
+
+
+@function
+def push_promised(engine: PyObject, passed: Pointer[Maybe], count: i64, keywords: Maybe) -> Maybe:
+    """Like `push`, with a new promise before the other arguments. `Engine.submit` calls it."""
+    return push_as(_SUBMIT, engine, passed + 1, count - 1, keywords)
 
 
 @function
 def push_as(
-    kind: u8, deletes: bool, engine: PyObject, passed: Pointer[Maybe], count: i64, keywords: Maybe
+    verb: i64, engine: PyObject, passed: Pointer[Maybe], count: i64, keywords: Maybe
 ) -> Maybe:
     scheduler = scheduler_of(engine)
-    given, draft, receipt = stack(Parameters), stack(Draft), stack(Receipt)
-    drafts.begin(draft, scheduler, stack_array(Inline[Mention], MENTIONS_ON_STACK))
-    draft.operator.kind, draft.deletes, draft.frame = kind, deletes, stack_array(i64, MAX_WORDS)
-    admitted = (
-        parse(scheduler.runtime, passed, count, keywords, given)
-        and read_options(draft, given)
-        and drafts.add_each(draft, given.reads, READS)
-        and drafts.add_each(draft, given.writes, callees.WRITING)
-        and read_callee(draft, given)
-        and note_origin(scheduler.runtime, draft.operator.origin, deletes)
-        and route_and_admit(draft, given, receipt)
+    runtime, given, draft, receipt = (
+        scheduler.runtime,
+        stack(Parameters),
+        stack(Draft),
+        stack(Receipt),
     )
-    drafts.end(draft, admitted)
-    if not admitted:
+    drafts.begin(draft, scheduler, stack_array(Inline[Mention], MENTIONS_ON_STACK))
+    draft.operator.kind = u8(ASYNCHRONOUS if verb == _PUSH_ASYNC else CALLABLE)
+    draft.deletes, draft.frame = verb == _DELETE, stack_array(i64, MAX_WORDS)
+    promise = cast(Owner, py.payload_of(cast(PyObject, passed[-1]))) if verb == _SUBMIT else None
+    going = (
+        (verb < _DELETE or refusals.is_not_capturing(runtime))
+        and parameters.parse(runtime, passed, count, keywords, given)
+        and parameters.read(draft, given)
+        and (promise is None or prepare_promise(draft, promise))
+        and origins.note(runtime, draft.operator.origin, verb >= _DELETE)
+        and route(draft, given)
+    )
+    if going and runtime.has_captures:
+        graph = py.call(runtime.capturing, None)
+        if graph is not runtime.known.none:
+            return record(draft, graph)
+        py.Py_DecRef(graph)
+    going = going and add_probe(draft) and admit_for_owner(draft, given, promise, receipt)
+    drafts.end(draft, going)
+    if not going:
         return None
     if draft.operator.queue.crew.is_inline:
         return run_here(scheduler, receipt)
@@ -88,7 +100,7 @@ def push_as(
         parking.publish(receipt.ready)
     if receipt.sequence % reclaim.COLLECT_EVERY == 0:
         reclaim.collect(scheduler)
-    return py.retain(scheduler.runtime.known.none)
+    return py.retain(runtime.known.none)
 
 
 @function
@@ -97,115 +109,90 @@ def scheduler_of(engine: PyObject) -> Scheduler:
 
 
 @function
-def parse(
-    runtime: Runtime, passed: Pointer[Maybe], count: i64, keywords: Maybe, given: Parameters
+def prepare_promise(draft: Draft, promise: Owner) -> bool:
+    promise.is_kernel, callee = draft.operator.kind == KERNEL, draft.operator.origin.callee
+    if promise.is_kernel and py.PyList_Append(promise.returned, cast(PyObject, callee)) != 0:
+        return False
+    return drafts.add_var(draft, py.carrier_of(promise.variable), WRITING)
+
+
+@function
+def record(draft: Draft, graph: Maybe) -> Maybe:
+    """End a draft by having Python copy it. This takes the reference to the graph."""
+    result = None
+    if graph is not None and admission.claim_variables(draft) and admission.refuse_deleted(draft):
+        result = py.call_with_number(draft.scheduler.runtime.record, graph, cast(i64, draft))
+    py.Py_DecRef(graph)
+    drafts.end(draft, False)
+    return result
+
+
+@function
+def add_probe(draft: Draft) -> bool:
+    runtime = draft.scheduler.runtime
+    if not (draft.scheduler.checks or runtime.has_listeners):
+        return True
+    if not admission.claim_variables(draft):
+        return False
+    probe = py.call_with_number(runtime.make_probe, draft.scheduler.engine, cast(i64, draft))
+    if probe is runtime.known.none:
+        py.Py_DecRef(probe)
+    else:
+        draft.probe = probe
+    return probe is not None
+
+
+@function
+def admit_for_owner(
+    draft: Draft, given: Parameters, promise: Owner | None, receipt: Receipt
 ) -> bool:
-    if count > _POSITIONAL:
-        return refusals.refuse(runtime, refusals.BAD_CALL, None)
-    slots = cast(Pointer[Maybe], given)
-    for position in range(count):
-        slots[position] = passed[position]
-    if keywords is not None:
-        for offset in range(py.PyTuple_Size(keywords)):
-            keyword = py.PyTuple_GetItem(keywords, offset)
-            slot = py.look_up(runtime.keywords, keyword)
-            if slot is None:
-                return refusals.refuse(runtime, refusals.BAD_KEYWORD, keyword)
-            position = py.as_integer(slot)
-            if slots[position] is not None:
-                return refusals.refuse(runtime, refusals.REPEATED_KEYWORD, keyword)
-            slots[position] = passed[count + offset]
-    return given.fn is not None or refusals.refuse(runtime, refusals.BAD_CALL, None)
+    group = owners.join_group(draft.scheduler.runtime, 1)
+    if promise is not None:
+        promise.group = group
+    draft.operator.owner = promise or group
+    going = owners.introduce(group, draft.scheduler)
+    while going:
+        outcome = admission.admit(draft, receipt)
+        if outcome == admission.ADMITTED:
+            return True
+        going = outcome == admission.SEALED and ask_for_route(draft, given)
+    if group is not None:
+        owners.leave(group)
+    return False
 
 
 @function
-def read_options(draft: Draft, given: Parameters) -> bool:
-    runtime, operator = draft.scheduler.runtime, draft.operator
-    if given.priority is not None:
-        overflow = stack_array(i32, 1)
-        priority = py.PyLong_AsLongLongAndOverflow(given.priority, overflow)
-        operator.priority = i32(priority)
-        if priority == -1 and py.PyErr_Occurred():
-            return refusals.refuse(runtime, refusals.BAD_PRIORITY, given.priority)
-        if operator.priority != priority or overflow[0]:
-            return refusals.refuse(runtime, refusals.HUGE_PRIORITY, given.priority)
-    if given.name is not None and given.name is not runtime.known.none:
-        if not py.is_instance(given.name, runtime.str_type):
-            return refusals.refuse(runtime, refusals.BAD_NAME, given.name)
-        operator.origin.name = py.retain(given.name)
-    always = 0 if given.always is None else py.PyObject_IsTrue(given.always)
-    operator.runs_always = always > 0
-    return always >= 0
-
-
-@function
-def read_callee(draft: Draft, given: Parameters) -> bool:
-    runtime, callee = draft.scheduler.runtime, cast(PyObject, given.fn)
-    infers = 1 if given.infer is None else py.PyObject_IsTrue(given.infer)
-    if infers < 0:
-        return False
-    args = given.args
-    if args is None:
-        return callees.describe(draft, callee, runtime.empty_tuple, infers > 0)
-    if not (py.is_instance(args, runtime.tuple_type) or py.is_instance(args, runtime.list_type)):
-        return refusals.refuse(runtime, refusals.BAD_ARGS, args)
-    arguments = py.PySequence_Tuple(args)
-    described = arguments is not None and callees.describe(draft, callee, arguments, infers > 0)
-    py.Py_DecRef(arguments)
-    return described
-
-
-@function
-def note_origin(runtime: Runtime, origin: Origin, skips_wrapper: bool) -> bool:
-    frame = py.PyEval_GetFrame()
-    if frame is not None and skips_wrapper:
-        frame = py.PyFrame_GetBack(frame)
-        py.Py_DecRef(frame)  # It is running, so it stays.
-    if frame is not None:
-        origin.code, origin.offset = py.PyFrame_GetCode(frame), py.PyFrame_GetLasti(frame)
-    is_new = py.PyThread_tss_get(runtime.thread_key) is None
-    if is_new and not py.succeeded(py.call(runtime.number_thread, None)):
-        return False
-    origin.thread = cast(i32, py.PyThread_tss_get(runtime.thread_key))
+def route(draft: Draft, given: Parameters) -> bool:
+    scheduler, runtime, operator = draft.scheduler, draft.scheduler.runtime, draft.operator
+    device, lane = given.device or runtime.known.none, given.lane or runtime.default_lane
+    is_python = operator.kind >= CALLABLE
+    if device is not runtime.known.none:
+        operator.origin.device = py.retain(device)
+    elif lane is runtime.default_lane:
+        queue = scheduler.default_queues[i64(is_python)]
+        operator.queue = cast(Queue, queue)
+        return queue is not None or ask_for_route(draft, given)
+    tables = py.look_up(scheduler.routes, lane)
+    address = None if tables is None else py.look_up(py.PyTuple_GetItem(tables, is_python), device)
+    if tables is None or address is None:
+        return ask_for_route(draft, given)
+    operator.queue = cast(Queue, py.as_integer(address))
+    operator.lane = u8(py.as_integer(py.PyTuple_GetItem(tables, 2)))
     return True
 
 
 @function
-def route_and_admit(draft: Draft, given: Parameters, receipt: Receipt) -> bool:
-    scheduler, runtime = draft.scheduler, draft.scheduler.runtime
-    is_python = draft.operator.kind != KERNEL and draft.operator.kind != NATIVE
-    device, lane = given.device or runtime.known.none, given.lane or runtime.default_lane
-    if device is not runtime.known.none:
-        draft.operator.origin.device = py.retain(device)
-    queue = known_queue(scheduler, device, lane, is_python)
-    while True:
-        if queue is not None:
-            draft.operator.queue = queue
-            outcome = admission.admit(draft, receipt)
-            if outcome != admission.SEALED:
-                return outcome == admission.ADMITTED
-        # Python checks the device and lane, and starts the threads.
-        arguments = stack_array(Maybe, 4)
-        arguments[0], arguments[1], arguments[2] = scheduler.engine, device, lane
-        arguments[3] = runtime.known.true if is_python else runtime.known.none
-        address = py.PyObject_Vectorcall(runtime.route, arguments, 4, None)
-        if address is None:
-            return False
-        queue = cast(Queue, py.as_integer(address))
-        py.Py_DecRef(address)
-
-
-@function
-def known_queue(
-    scheduler: Scheduler, device: PyObject, lane: PyObject, is_python: bool
-) -> Queue | None:
-    if device is scheduler.runtime.known.none and lane is scheduler.runtime.default_lane:
-        return scheduler.default_queues[i64(is_python)]
-    tables = py.look_up(scheduler.routes, lane)
-    if tables is None:
-        return None
-    address = py.look_up(py.PyTuple_GetItem(tables, is_python), device)
-    return None if address is None else cast(Queue, py.as_integer(address))
+def ask_for_route(draft: Draft, given: Parameters) -> bool:
+    """Python checks the device and lane, and starts the threads."""
+    known, arguments = draft.scheduler.runtime.known, stack_array(Maybe, 4)
+    arguments[0], arguments[1] = draft.scheduler.engine, given.device or known.none
+    arguments[2] = given.lane or draft.scheduler.runtime.default_lane
+    arguments[3] = known.true if draft.operator.kind >= CALLABLE else known.none
+    answer = py.PyObject_Vectorcall(draft.scheduler.runtime.route, arguments, 4, None)
+    if answer is not None:
+        draft.operator.queue = cast(Queue, py.as_integer(py.PyTuple_GetItem(answer, 0)))
+        draft.operator.lane = u8(py.as_integer(py.PyTuple_GetItem(answer, 1)))
+    return py.succeeded(answer)
 
 
 @function
@@ -214,10 +201,5 @@ def run_here(scheduler: Scheduler, receipt: Receipt) -> Maybe:
     runtime = scheduler.runtime
     if receipt.ready is not None and not worker.run_inline(receipt.ready):
         return None
-    sequence = py.PyLong_FromLongLong(receipt.sequence)
-    if sequence is None:
-        return None
     ran = runtime.known.none if receipt.ready is None else runtime.known.true
-    result = py.call(runtime.after_inline, scheduler.engine, sequence, ran)
-    py.Py_DecRef(sequence)
-    return result
+    return py.call_with_number(runtime.after_inline, scheduler.engine, receipt.sequence, ran)

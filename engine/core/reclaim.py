@@ -6,8 +6,10 @@ emptied by pushers now and then, by every wait, and by a janitor thread if neith
 
 from __future__ import annotations
 
-from weftline.engine.core import arena, contexts, operators, sync
-from weftline.engine.core.state import Operator, Origin, Runtime, Scheduler
+import sys
+
+from weftline.engine.core import arena, backlog, contexts, operators, sync
+from weftline.engine.core.state import FINISHED, WAITER, Operator, Origin, Runtime, Scheduler
 from weftline.engine.core.sync import MILLISECOND
 from weftline.jit import cpython as py
 from weftline.jit import function
@@ -18,6 +20,7 @@ _WATCHING, _PARKED, _DISMISSED = range(3)
 
 COLLECT_EVERY = 64  # Operators. Collecting takes a cache line from the kernels' workers.
 
+_IS_FREE_THREADED = "t" in sys.abiflags
 _JANITOR_DELAY = 20 * MILLISECOND
 _PATIENCE = 200 * MILLISECOND  # For another reclaimer, which may be in a finalizer that blocks.
 _SLABS_KEPT_WHILE_BUSY = 64
@@ -48,10 +51,11 @@ def collect(scheduler: Scheduler) -> None:
         contexts.forget(scheduler)
         batch = operator = retired.exchange(None, "acq_rel")
         operators.prefetch_all(operator)
+        outwait_census(scheduler)
         while operator is not None:
             operators.prefetch_all(operator.next)
             attempts = 0
-            while not operator.is_finished.load("acquire"):
+            while operator.stage.load("acquire") != FINISHED:
                 attempts = sync.back_off(attempts)
             drop_references(operator)
             operator = operator.next
@@ -60,7 +64,9 @@ def collect(scheduler: Scheduler) -> None:
         sync.acquire(admission.lock)
         while batch is not None:
             ended, batch = batch, batch.next
-            admission.ended[ended.outcome] += 1
+            if ended.kind < WAITER:
+                admission.ended[ended.outcome] += 1
+                backlog.remove(admission.backlog, ended)
             arena.give_back(admission.arena, ended)
         sync.release(admission.lock)
         admission.reclaimers.fetch_add(-1, "release")
@@ -68,10 +74,19 @@ def collect(scheduler: Scheduler) -> None:
 
 
 @function
+def outwait_census(scheduler: Scheduler) -> None:
+    """One may have seen an operator just before it ENDED, and be about to use its objects."""
+    if _IS_FREE_THREADED:  # Otherwise it holds the GIL throughout.
+        sync.acquire(scheduler.admission.lock)
+        sync.release(scheduler.admission.lock)
+
+
+@function
 def collect_all(scheduler: Scheduler, deadline: i64) -> None:
     """Also waits for what other threads are in the middle of collecting."""
     collect(scheduler)
     contexts.forget(scheduler)  # A refused push may have left one.
+    outwait_census(scheduler)  # The caller may be about to free a group.
     reclaimers = scheduler.admission.reclaimers
     if reclaimers.load("acquire") == 0 or py.PyThread_tss_get(scheduler.runtime.collecting_key):
         return  # A finalizer that waits must not wait for the collection that is running it.
@@ -84,8 +99,11 @@ def collect_all(scheduler: Scheduler, deadline: i64) -> None:
 
 @function
 def drop_references(operator: Operator) -> None:
-    drop_origin(operator.origin)
+    if not operator.has_lent_origin:
+        drop_origin(operator.origin)
     drop_arguments(operator)
+    if operator.probe is not None:
+        py.Py_DecRef(py.carrier_of(operator.probe))
     for position in range(operator.request_count):
         py.Py_DecRef(py.carrier_of(operators.requests_of(operator)[position].variable))
 
@@ -97,6 +115,20 @@ def drop_arguments(operator: Operator) -> None:
     drop(converted)
     drop(arguments)
     drop(context)
+
+
+@function
+def retain_origin(origin: Origin) -> None:
+    retain(origin.callee)
+    retain(origin.name)
+    retain(origin.device)
+    retain(origin.code)
+
+
+@function
+def retain(reference: Maybe) -> None:
+    if reference is not None:
+        py.Py_IncRef(reference)
 
 
 @function

@@ -19,19 +19,27 @@ from weftline.jit.lowlevel import i64
     BAD_PRIORITY,
     HUGE_PRIORITY,
     BAD_NAME,
+    BAD_NBYTES,
+    WRONG_NBYTES,
     DELETED,
     CLOSED,
-    TIMED_OUT,
+    CAPTURING,
     WAITS_FOR_ITSELF,
-) = range(14)
+) = range(16)
 
 
 @function
 def refuse(runtime: Runtime, reason: i64, culprit: Maybe) -> bool:
     """Set the exception. Gives False, for the caller to return."""
     py.PyErr_Clear()
-    number = py.PyLong_FromLongLong(reason)
-    if number is not None:
-        py.Py_DecRef(py.call(runtime.refuse, number, culprit))
-        py.Py_DecRef(number)
+    py.Py_DecRef(py.call_with_number(runtime.refuse, culprit or runtime.known.none, reason))
     return False
+
+
+@function
+def is_not_capturing(runtime: Runtime) -> bool:
+    """For what cannot be recorded. If the calling thread is, this sets an exception."""
+    if not runtime.has_captures:
+        return True
+    graph = py.call(runtime.capturing, None)
+    return py.succeeded(graph) and (graph is runtime.known.none or refuse(runtime, CAPTURING, None))

@@ -64,9 +64,7 @@ def wait(signal: Signal, deadline: i64, serving: Scheduler | None) -> i64:
 
     Inline queues have no workers, so meanwhile it runs what is ready in those of `serving`.
     """
-    if has_fired(signal) or fires_soon(signal, serving):
-        return ARRIVED
-    while True:
+    while not has_fired(signal):
         thread = py.PyEval_SaveThread()
         serves = serving is not None and serving.has_inline_queues
         period = _SERVE_INLINE_EVERY if serves else _CHECK_SIGNALS_EVERY
@@ -76,11 +74,12 @@ def wait(signal: Signal, deadline: i64, serving: Scheduler | None) -> i64:
         sleep(signal, until)
         py.PyEval_RestoreThread(thread)
         if has_fired(signal):
-            return ARRIVED
+            break
         if py.PyErr_CheckSignals() != 0 or (serves and not serve_inline(cast(Scheduler, serving))):
             return INTERRUPTED
-        if sync.now() >= deadline:
+        if sync.now() >= deadline and not has_fired(signal):
             return TIMED_OUT
+    return ARRIVED
 
 
 @function

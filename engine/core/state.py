@@ -1,8 +1,9 @@
 """Every piece of the scheduler's state, and what guards it.
 
-Locks nest in one order: a scheduler's admission lock, then one variable's lock. A queue's lock and
-a region's are taken alone. The GIL guards nothing here, but a `PyObject` field is a counted
-reference (unless it says otherwise) that only a thread holding the GIL may drop.
+Locks nest in one order: the runtime's cancellation lock, a scheduler's admission lock, then one
+variable's or owner's lock. A queue's lock and a region's are taken alone. The GIL guards nothing
+here, but a `PyObject` field is a counted reference (unless it says otherwise) that only a thread
+holding the GIL may drop.
 
 Structs that different threads write are aligned, so that they share no cache line.
 """
@@ -12,7 +13,7 @@ from __future__ import annotations
 from typing import Annotated, TypeAlias
 
 from weftline.engine.core.sync import Lock
-from weftline.jit.abi import Fault, Loop
+from weftline.jit.abi import Context, Fault, Loop
 from weftline.jit.cpython import Maybe, PyObject
 from weftline.jit.dispatch import Known
 from weftline.jit.lowlevel import Atomic, Inline, Length, Pointer, Struct, i16, i32, i64, u8
@@ -24,9 +25,14 @@ READS = 1
 WRITES = 2
 EXCLUDES = 4  # Waits for earlier readers too. Every write does, and `wait(write=True)`.
 IMPLIED = 8  # Guessed from a callable's arguments, so any other mention of the variable wins.
+WATCHES = 16  # A waiter's: it looks at the variable when its turn comes, and never holds it.
 
-# Operator.kind
-KERNEL, NATIVE, CALLABLE, ASYNCHRONOUS, WAITER = range(5)
+# Operator.kind. Those from WAITER on are the engine's own: they run nothing and take no number.
+KERNEL, NATIVE, CALLABLE, ASYNCHRONOUS, WAITER, BRIDGE, RESUMPTION = range(7)
+
+# Operator.stage. A worker and a canceller race to move it on from UNSTARTED. Once it has ENDED its
+# references may be dropped, and once FINISHED no worker will touch it again.
+UNSTARTED, CANCELLING, CANCELLED, STARTED, ENDED, FINISHED = range(6)
 
 # Operator.outcome. DROPPED, for a `done` that was collected uncalled, soon becomes FAILED.
 UNDECIDED, COMPLETED, FAILED, SKIPPED, DROPPED = range(5)
@@ -34,24 +40,27 @@ UNDECIDED, COMPLETED, FAILED, SKIPPED, DROPPED = range(5)
 # Operator.tuning and Crew.tuning. An operator's AUTO leaves the choice to its crew's.
 AUTO, SERIAL, PARALLEL = range(3)
 
-
 # Signal.state
 PENDING, SLEPT_ON, FIRED = range(3)
+
+SPLIT = -1  # Variable.engine, once the variable stands for others.
+WORKER = -1  # The number of each of the engine's threads. See `Runtime.thread_key`.
 
 
 class Variable(Struct):
     """Inside a `Var`: a FIFO of requests. All zeros is an idle variable."""
 
     # These share the cache line of the Var's reference count, which only pushers write.
-    engine: Atomic[i64]  # The identity of the scheduler that owns it, or 0.
+    engine: Atomic[i64]  # The identity of the scheduler that owns it, 0 or SPLIT.
     is_deleted: Atomic[u8]  # Set under the owner's admission lock, which also guards the next.
     mention: Request | None  # Of the operator being admitted, to spot a second mention.
     padding: Annotated[Pointer[u8], Length(CACHE_LINE - 8)]
 
-    lock: Inline[Lock]  # Guards the next four.
+    lock: Inline[Lock]  # Guards the next five.
     holders: i32  # Granted requests: a number of readers, or -1 for one that excludes.
     first: Request | None  # Not yet granted.
     last: Request | None
+    watchers: Operator | None  # Waiters whose turn has come, but for some earlier readers.
     pending_writes: Atomic[i32]  # Also read without the lock.
 
     is_immune: bool  # Declared `poison=False`. Constant.
@@ -88,15 +97,18 @@ class Operator(Struct):
     arguments: Maybe
     converted: Maybe  # The arguments as the callee sees them, if that differs.
     context: Maybe  # A callable's `contextvars`.
+    probe: Probe | None  # Keeps its carrier alive.
     error: Atomic[Maybe]  # What a callable raised or `done` was given.
     sequence: i64  # Its place in the engine's one order of pushes.
-    ticket: i64  # Its place among the ready operators of its priority.
-    other: Operator | None  # In a queue's heap, the second child.
+    nbytes: i64
+    ticket: i64  # Its place among ready operators of its priority. A watcher's count of readers.
+    other: Operator | None  # In a queue's heap, the second child. Of a watcher, the next one.
 
     next: Operator | None  # In a queue, a chain of ready operators, the retired or the free list.
     queue: Queue
     epoch: Epoch
-    entry: object  # A kernel's or Native's function.
+    owner: Owner | None
+    entry: object  # A kernel's or Native's function. Once CANCELLED, the Failure that says so.
     payload: object  # Its frame or payload, or a Signal for its end.
     waiting: Atomic[i32]  # Requests not yet granted. Once it runs: parties that have yet to end it.
     priority: i32
@@ -104,11 +116,59 @@ class Operator(Struct):
     size: i32  # In bytes, with its requests and frame.
     worker: i16  # The number of the thread that ran it.
     kind: u8
+    lane: u8
     tuning: u8
     outcome: u8
     runs_always: bool
+    takes_results: bool  # There are Futures among its arguments.
+    has_lent_origin: bool  # Its failure has taken over the origin's references.
     is_tainted: Atomic[u8]  # One of its variables had poison, perhaps lifted, when it was granted.
-    is_finished: Atomic[u8]  # No worker will touch it again.
+    stage: Atomic[u8]
+
+
+class Letter(Struct):
+    """The start of the struct inside a Python object that can go by mail. See `mail.py`."""
+
+    following: Letter | None
+
+
+class Probe(Letter):
+    """Inside the Python object that observes one operator. Whoever runs that writes the rest."""
+
+    checks: bool  # It is called before and after the operator runs.
+    is_reported: bool  # It is posted when the operator ends, with a reference of its own.
+    started: i64
+    ended: i64
+    queue: Queue
+    worker: i64
+    outcome: i64
+
+
+class Owner(Letter):
+    """Inside a `Group`, or the promise behind a Future. See `owners.py`."""
+
+    members: Atomic[i64]
+    lock: Inline[Lock]  # Guards the next three.
+    is_over: bool
+    signals: Signal | None
+    blame: Poison | None  # The failures that skipped a member.
+    cancellation: Failure | None  # The one being made, under the runtime's cancellation lock.
+
+    # A group's, used only by the thread that entered it.
+    thread: i64  # 0 once the block has ended.
+    host: Activation | None  # What that thread was running.
+    outer: Owner | None
+    engine: i64  # The identity of the scheduler of its latest push.
+
+    # A promise's. Its operator keeps it alive, and then the mail does.
+    scheduler: Scheduler | None
+    group: Owner | None
+    operator: Operator | None  # Valid while it is a member, under the admission lock.
+    variable: Variable
+    has_started: Atomic[u8]
+    returned: PyObject  # A list, borrowed, for what a callable returns, or for the kernel.
+    is_kernel: bool
+    context: Inline[Context]  # A kernel's results are in here.
 
 
 class Activation(Struct):
@@ -126,7 +186,10 @@ class Chain(Struct):
 
 
 class Failure(Struct):
-    """One operator's failure. Python reads the plain fields once, to make the `record`."""
+    """One operator's failure, or the cancelling of some of one owner's, named for the earliest.
+
+    Python reads the plain fields once, to make the `record`.
+    """
 
     references: Atomic[i64]
     sequence: i64
@@ -138,15 +201,23 @@ class Failure(Struct):
     record: Maybe
 
     origin: Inline[Origin]
+    owner: Owner | None
     epoch: i64
     time: i64
     queue: Queue
     worker: i64
     # The cause is whichever of these is set. With none, `done` was dropped.
+    cancelled: i64  # How many operators were.
     error: Maybe
     inherited: Failure | None  # It read a variable that this failure left without a value.
     fault: Inline[Fault]
     status: i64
+
+
+class SignalHandle(Struct):
+    """Inside the object by which Python keeps a signal alive."""
+
+    signal: Signal | None
 
 
 class Handle(Struct):
@@ -176,11 +247,16 @@ class Signal(Struct):
     state: Atomic[i32]
     references: Atomic[i32]
     parker: object  # Made only if the waiter has to sleep.
-    # In a wait for variables: one of them, what was found there, and the signal for the next.
-    variable: Variable
+    next: Signal | None  # Of the same wait for variables, or in an owner's list.
+    # What it stands for: an owner's members, or else the operators before this number,
+    owner: Owner | None
+    sequence: i64
+    # or of those the ones that a request of this mode would wait for,
+    variable: Variable | None
+    mode: i64
+    # and then what it found on the variable.
     poison: Poison | None
     is_empty: bool
-    next: Signal | None
 
 
 class Epoch(Struct):
@@ -241,6 +317,7 @@ class Worker(Struct, align=CACHE_LINE):
     parker: object
     next: Worker | None
     is_searching: bool
+    is_prepared: bool  # The initializer of its device, if there is one, has succeeded.
     streak: i64  # Successors run in a row, ahead of operators that were ready before them.
     tuning: i64  # Of the kernel that it is running.
     may_move_at: i64  # See `placement.py`.
@@ -279,8 +356,12 @@ SIZE_STEP = 16
 LARGEST_POOLED = 1024
 
 
-class Slab(Struct):
+class Slab(Struct, align=SIZE_STEP):
+    """Operators lie right after it, end to end. Free ones keep their size, and are FINISHED."""
+
     next: Slab | None
+    previous: Slab | None
+    end: Pointer[u8]
 
 
 class Arena(Struct):
@@ -289,19 +370,33 @@ class Arena(Struct):
     live: i64
     slabs: Slab | None
     slab_count: i64
-    unused: Pointer[u8]  # The rest of the newest slab.
+    newest: Slab  # Of those that are shared.
     unused_bytes: i64
     free: Annotated[Pointer[Operator | None], Length(LARGEST_POOLED // SIZE_STEP + 1)]
+
+
+class Backlog(Struct):
+    """Operators that have not been reclaimed. See `backlog.py`."""
+
+    count: i64
+    bytes: i64
+    most_count: i64
+    most_bytes: i64
+    credit_count: i64  # What may still pass beyond the limits.
+    credit_bytes: i64
+    changes: Atomic[i64]  # How often it has shrunk or been given credit. Also read unguarded.
 
 
 class Admission(Struct, align=CACHE_LINE):
     """The pushers' side of a scheduler."""
 
     lock: Inline[Lock]  # Guards all of this. It makes each push atomic with respect to the others.
-    sequence: i64  # Of the next operator. Waiters take no number.
+    sequence: i64  # Of the next operator.
     epoch: Epoch
     epoch_pushes: i64  # From outside any operator. Counted here to keep off the workers' line.
     ended: Annotated[Pointer[i64], Length(SKIPPED + 1)]  # Reclaimed operators, by outcome.
+    backlog: Inline[Backlog]
+    shuffle: i64  # The state of the generator of priorities.
     reclaimers: Atomic[i64]  # These two are not guarded.
     context: Atomic[Maybe]  # The latest snapshot of `contextvars`.
     arena: Inline[Arena]
@@ -314,6 +409,15 @@ class Retirement(Struct, align=CACHE_LINE):
     failures: Atomic[Failure | None]
     janitor_state: Atomic[i32]
     janitor_parker: object
+
+
+class Mail(Struct, align=CACHE_LINE):
+    """See `mail.py`."""
+
+    letters: Atomic[Letter | None]
+    collectors: Atomic[i32]  # Threads that are about to empty it.
+    is_rung: Atomic[i32]
+    bell: object  # A parker.
 
 
 class Lobby(Struct, align=CACHE_LINE):
@@ -331,14 +435,17 @@ class Scheduler(Struct, align=CACHE_LINE):
     identity: i64
     runtime: Runtime
     engine: PyObject  # Borrowed, like the other objects here.
-    routes: PyObject  # {lane: ({device: address of its native queue}, {device: of its other})}
+    routes: PyObject  # {lane: ({device: its native queue's address}, {device: the other's}, index)}
     default_queues: Annotated[Pointer[Queue | None], Length(2)]
     bulletin: PyObject  # See `Ledger.bulletin`.
     has_inline_queues: bool
+    is_shuffled: bool
+    checks: bool
     is_closed: bool
     is_inherited: bool  # From the parent of this process, so its locks may be held for ever.
     admission: Inline[Admission]
     retirement: Inline[Retirement]
+    mail: Inline[Mail]
     lobby: Inline[Lobby]
 
 
@@ -373,7 +480,16 @@ class Runtime(Struct):
     thread_key: object  # Thread-local: the thread's number, 0 before its first push.
     operator_key: object  # Thread-local: the thread's innermost Activation.
     collecting_key: object  # Thread-local: set while the thread reclaims operators.
+    cancellation_lock: Inline[Lock]
     known: Known
+
+    # Python sets these while a feature may be in use, so that other programs do not pay for it.
+    has_groups: bool
+    has_captures: bool
+    has_scopes: bool
+    has_listeners: bool
+    has_wrappers: bool  # Other packages than this one are in `is_wrapper`.
+    layout: i64  # Changes when arrays get other variables.
 
     var_type: PyObject
     kernel_type: PyObject
@@ -381,15 +497,20 @@ class Runtime(Struct):
     native_type: PyObject
     done_type: PyObject
     handle_type: PyObject
+    future_type: PyObject
     tuple_type: PyObject
     list_type: PyObject
     str_type: PyObject
     empty_tuple: PyObject
     base_name: PyObject  # "base"
+    module_name: PyObject  # "__name__"
     default_lane: PyObject
     keywords: PyObject  # {name: position} for the parameters of `push`.
     array_variables: PyObject  # {id of an array that has no array as its base: its Vars}
-    forced_tuning: PyObject  # A ContextVar.
+    is_wrapper: PyObject  # {name of a module: whether "Pushed at" passes over it}
+    forced_tuning: PyObject  # These three are ContextVars.
+    group: PyObject
+    scope: PyObject
 
     # Python takes over wherever speed does not matter. `engine/bridge.py` says with what.
     refuse: Callback
@@ -397,10 +518,22 @@ class Runtime(Struct):
     adopt: Callback
     number_thread: Callback
     vars_of: Callback
-    vars_in: Callback
+    holders_in: Callback
+    parts_of: Callback
     unwrap: Callback
+    with_results: Callback
     attach_variables: Callback
+    name_in_scope: Callback
+    meet_group: Callback
+    capturing: Callback
+    record: Callback
+    make_probe: Callback
+    prepare_thread: Callback
+    deliver: Callback
     after_inline: Callback
     serve_inline: Callback
     read_wait_options: Callback
+    wait_watchfully: Callback
+    await_turn: Callback
+    time_out: Callback
     conclude_wait: Callback

@@ -2,6 +2,8 @@
 
 An operator is ready when all its requests are granted. Since every push queues all its requests
 before the next push queues any, the earliest unfinished operator is always ready.
+
+A waiter's request has a place in the FIFO but is never a holder, so it holds nothing back.
 """
 
 from __future__ import annotations
@@ -9,7 +11,17 @@ from __future__ import annotations
 from typing import cast
 
 from weftline.engine.core import operators, poison, sync
-from weftline.engine.core.state import EXCLUDES, READS, WRITES, Chain, Request, Signal, Variable
+from weftline.engine.core.state import (
+    EXCLUDES,
+    SPLIT,
+    WATCHES,
+    WRITES,
+    Chain,
+    Operator,
+    Request,
+    Signal,
+    Variable,
+)
 from weftline.jit import cpython as py
 from weftline.jit import function
 from weftline.jit.cpython import PyObject
@@ -42,18 +54,8 @@ def release(held: Request, ready: Chain) -> None:
     sync.acquire(variable.lock)
     count_write(variable, held, -1)
     variable.holders = 0 if held.mode & EXCLUDES else variable.holders - 1
-    grant_and_unlock(variable, ready)
-
-
-@function
-def stand_aside(variable: Variable, signal: Signal, ready: Chain) -> None:
-    """Make the request of a wait that has given up a mere reader, which holds nothing back."""
-    sync.acquire(variable.lock)
-    waiting = variable.first
-    while waiting is not None:
-        if waiting.mode == EXCLUDES and waiting.operator.payload is signal:
-            waiting.mode = READS
-        waiting = waiting.next
+    if variable.watchers is not None:
+        tell_watchers(variable, held.operator, ready)
     grant_and_unlock(variable, ready)
 
 
@@ -73,17 +75,51 @@ def grant_and_unlock(variable: Variable, ready: Chain) -> None:
         note_poison(granted)
         # Once its count is down, another thread may run the operator and reuse its memory.
         operator, granted = granted.operator, granted.next
-        if operator.waiting.fetch_add(-1, "acq_rel") == 1:
-            operators.append(ready, operator)
+        count_down(operator, ready)
+
+
+@function
+def count_down(operator: Operator, ready: Chain) -> None:
+    if operator.waiting.fetch_add(-1, "acq_rel") == 1:
+        operators.append(ready, operator)
 
 
 @function
 def try_grant(variable: Variable, wanted: Request) -> bool:
     excludes = wanted.mode & EXCLUDES != 0
-    if variable.holders < 0 or (excludes and variable.holders > 0):
+    if variable.holders < 0:
         return False
-    variable.holders = -1 if excludes else variable.holders + 1
+    if wanted.mode & WATCHES:
+        watch(variable, wanted.operator, excludes)
+    elif excludes and variable.holders > 0:
+        return False
+    else:
+        variable.holders = -1 if excludes else variable.holders + 1
     return True
+
+
+@function
+def watch(variable: Variable, waiter: Operator, awaits_readers: bool) -> None:
+    """A waiter's turn has come. No writer holds the variable, so its poison is steady."""
+    signal = cast(Signal, waiter.payload)
+    signal.poison = poison.retain(variable.poison.load("relaxed"))
+    signal.is_empty = variable.is_empty
+    if awaits_readers and variable.holders > 0:
+        waiter.waiting.fetch_add(1, "relaxed")
+        waiter.ticket, waiter.other, variable.watchers = variable.holders, variable.watchers, waiter
+
+
+@function
+def tell_watchers(variable: Variable, reader: Operator, ready: Chain) -> None:
+    waiter, variable.watchers = variable.watchers, None
+    while waiter is not None:
+        following = waiter.other
+        waiter.ticket -= reader.sequence < waiter.sequence
+        if waiter.ticket == 0:
+            count_down(waiter, ready)
+        else:
+            waiter.other, variable.watchers = variable.watchers, waiter
+        waiter = following
 
 
 @function
@@ -111,6 +147,12 @@ def is_in_use(var: PyObject) -> bool:
     )
     sync.release(variable.lock)
     return in_use
+
+
+@function
+def split_unowned(var: PyObject) -> bool:
+    """Gives False if an engine has claimed it. `bridges.py` splits those."""
+    return cast(Variable, py.payload_of(var)).engine.compare_exchange(0, SPLIT, "acq_rel")
 
 
 @function

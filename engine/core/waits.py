@@ -1,4 +1,4 @@
-"""The builtins behind `wait` and `waitall`.
+"""The waits: for variables, for everything, and for an owner.
 
 A wait for a variable is an ordinary request in its FIFO, made by an operator that runs nothing.
 """
@@ -9,17 +9,17 @@ from typing import cast
 
 from weftline.engine.core import (
     admission,
+    blocking,
     completion,
     drafts,
     epochs,
     guests,
     operators,
-    parking,
+    owners,
     reclaim,
     refusals,
     signals,
     sync,
-    variables,
 )
 from weftline.engine.core.drafts import MENTIONS_ON_STACK, Draft, Mention
 from weftline.engine.core.push import scheduler_of
@@ -27,8 +27,10 @@ from weftline.engine.core.state import (
     EXCLUDES,
     READS,
     WAITER,
+    WATCHES,
     Chain,
     Operator,
+    Owner,
     Scheduler,
     Signal,
     Variable,
@@ -49,20 +51,31 @@ def deadline_after(nanoseconds: PyObject) -> i64:
 
 @function
 def drain(engine: PyObject, passed: Pointer[PyObject], count: i64) -> Maybe:
-    """`(timeout in nanoseconds)`. Gives the number of the last epoch covered, or `None` if late."""
+    """`(timeout in nanoseconds)`. Gives the number of the last epoch that it covered."""
     scheduler = scheduler_of(engine)
+    if not refusals.is_not_capturing(scheduler.runtime):
+        return None
     if operators.current(scheduler) is not None:
         refusals.refuse(scheduler.runtime, refusals.WAITS_FOR_ITSELF, None)
         return None
     signal, deadline = signals.create(), deadline_after(passed[0])
     epoch = epochs.close(scheduler.admission, signal)
-    outcome = signals.wait(signal, deadline, scheduler)
+    arrived = blocking.wait_or_raise(scheduler, signal, deadline)
     signals.drop(signal)
-    if outcome != signals.ARRIVED:
-        return None if outcome == signals.INTERRUPTED else py.retain(scheduler.runtime.known.none)
+    if not arrived:
+        return None
     reclaim.collect_all(scheduler, deadline)
     reclaim.trim_after_drain(scheduler)
     return py.PyLong_FromLongLong(epoch)
+
+
+@function
+def await_owner(scheduler: Scheduler, owner: Owner, nanoseconds: PyObject) -> None:
+    """It may set an exception."""
+    signal, deadline = owners.watch(owner), deadline_after(nanoseconds)
+    if blocking.wait_or_raise(scheduler, signal, deadline):
+        reclaim.collect_all(scheduler, deadline)
+    signals.drop(signal)
 
 
 @function
@@ -79,7 +92,7 @@ def wait(engine: PyObject, passed: Pointer[PyObject], count: i64, keywords: Mayb
 
     bulletin = py.PySequence_GetItem(scheduler.bulletin, 0)
     drafts.begin(draft, scheduler, stack_array(Inline[Mention], MENTIONS_ON_STACK))
-    going = True
+    going = refusals.is_not_capturing(runtime)
     for position in range(count):
         going = going and drafts.add(draft, passed[position], mode)
     going = going and check(draft) and await_variables(draft, deadline, bulletin)
@@ -90,12 +103,9 @@ def wait(engine: PyObject, passed: Pointer[PyObject], count: i64, keywords: Mayb
 
 @function
 def check(draft: Draft) -> bool:
-    runtime, deleted = draft.scheduler.runtime, admission.find_deleted(draft)
     if draft.scheduler.is_closed:
-        return refusals.refuse(runtime, refusals.CLOSED, None)
-    if deleted is not None:
-        return refusals.refuse(runtime, refusals.DELETED, py.carrier_of(deleted))
-    return admission.claim_variables(draft)
+        return refusals.refuse(draft.scheduler.runtime, refusals.CLOSED, None)
+    return admission.claim_variables(draft) and admission.refuse_deleted(draft)
 
 
 @function
@@ -105,27 +115,17 @@ def await_variables(draft: Draft, deadline: i64, bulletin: Maybe) -> bool:
     going = settles_soon(draft) or queue_waiters(draft, first)
     signal = first.next
     while going and signal is not None:
-        outcome = signals.wait(signal, deadline, scheduler)
-        if outcome == signals.TIMED_OUT:
-            refusals.refuse(scheduler.runtime, refusals.TIMED_OUT, py.carrier_of(signal.variable))
+        going = blocking.wait_or_raise(scheduler, signal, deadline)
         signal = signal.next
-        going = outcome == signals.ARRIVED and (signal is None or py.PyErr_CheckSignals() == 0)
+        going = going and (signal is None or py.PyErr_CheckSignals() == 0)
     if going:
         reclaim.collect_all(scheduler, deadline)
         going = raise_poison(scheduler, first.next, bulletin)
-    leave(scheduler, first.next, draft.count > 0 and draft.mentions[0].mode == EXCLUDES)
-    return going
-
-
-@function
-def leave(scheduler: Scheduler, signal: Signal | None, excludes: bool) -> None:
-    released = stack(Chain)
+    signal = first.next
     while signal is not None:
-        if excludes and not signals.has_fired(signal):
-            variables.stand_aside(signal.variable, signal, released)
         done, signal = signal, signal.next
         signals.drop(done)
-    parking.publish_all(completion.answer_waiters(scheduler, released, stack(Chain)))
+    return going
 
 
 @function
@@ -151,7 +151,7 @@ def is_settled(mention: Mention) -> bool:
 
 @function
 def queue_waiters(draft: Draft, first: Signal) -> bool:
-    """One for each variable: a single waiter would hold some while it waited for the others."""
+    """One for each variable, since each reports what it finds on its own."""
     scheduler, model, last = draft.scheduler, draft.operator, first
     running, granted, queued = operators.current(scheduler), stack(Chain), True
     model.kind = WAITER
@@ -166,11 +166,17 @@ def queue_waiters(draft: Draft, first: Signal) -> bool:
             break
         py.Py_IncRef(py.carrier_of(mention.variable))
         waiter.payload = last.next = signal = signals.create()
-        signal.variable, last = mention.variable, signal
+        signal.variable, signal.mode, signal.sequence = (
+            mention.variable,
+            mention.mode,
+            waiter.sequence,
+        )
+        operators.requests_of(waiter)[0].mode |= WATCHES
+        last = signal
         if admission.request_all(waiter):
             operators.append(granted, waiter)
     sync.release(scheduler.admission.lock)
-    parking.publish_all(completion.answer_waiters(scheduler, granted, stack(Chain)))
+    completion.dispatch(scheduler, granted)
     if not queued:
         py.PyErr_NoMemory()
     return queued
@@ -191,10 +197,7 @@ def raise_poison(scheduler: Scheduler, signal: Signal | None, bulletin: Maybe) -
         signal = signal.next
     if signal is None:
         return True
-    address = py.PyLong_FromLongLong(cast(i64, signal))
     conclude = scheduler.runtime.conclude_wait
-    clean = address is not None and py.succeeded(
-        py.call(conclude, scheduler.engine, address, bulletin)
+    return py.succeeded(
+        py.call_with_number(conclude, scheduler.engine, cast(i64, signal), bulletin)
     )
-    py.Py_DecRef(address)
-    return clean

@@ -1,0 +1,157 @@
+"""What is unfinished in an engine at one moment, and what each operator waits for."""
+
+from __future__ import annotations
+
+import collections
+import ctypes
+import functools
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from weftline.engine import compiled
+from weftline.engine.core import census as core
+from weftline.engine.core.state import (
+    BRIDGE,
+    CANCELLED,
+    EXCLUDES,
+    READS,
+    STARTED,
+    WRITES,
+    Signal,
+)
+from weftline.engine.device import Device, cpu
+from weftline.engine.naming import Place, name_of, place_in
+from weftline.engine.precedence import direct_predecessors
+from weftline.engine.variables import Var
+from weftline.jit import memory
+
+_ROW = np.dtype([(name, np.int64) for name in core.Row.__annotations__])
+
+
+class Pending(NamedTuple):
+    """An unfinished operator.
+
+    `state` is "waiting" for other operators, "ready" for a worker, "running" or "cancelled".
+    `waits_for` has the names of the operators just ahead of it.
+    """
+
+    name: str
+    device: Device
+    state: str
+    waits_for: tuple[str, ...]
+    reads: tuple[Var, ...]
+    writes: tuple[Var, ...]
+    pushed_at: str
+
+
+class Target(NamedTuple):
+    """What a wait is for. See `core.state.Signal`."""
+
+    owner: int
+    sequence: int
+    var: Var | None
+    mode: int
+
+    @classmethod
+    def of(cls, address: int) -> Target:
+        signal = memory.view(Signal, address)
+        return cls(signal.owner, signal.sequence, memory.carrier_at(signal.variable), signal.mode)
+
+
+class Entry:
+    def __init__(self, row: tuple[int, ...], modes: list[int], objects: list[Any]) -> None:
+        self.sequence, self.kind, self.stage, owner, group, self._offset, at, first, count = row
+        self.owners = owner, group
+        self._callee, self._name, device, self._code = objects[at : at + core.ORIGIN_OBJECTS]
+        self.device: Device = device or cpu(0)
+        at += core.ORIGIN_OBJECTS
+        pairs = zip(objects[at : at + count], modes[first : first + count], strict=True)
+        self.modes: dict[Var, int] = {var: mode for var, mode in pairs if mode}
+        self.ahead: dict[Entry, Var] = {}
+
+    @functools.cached_property
+    def name(self) -> str:
+        return "partition" if self.kind == BRIDGE else name_of(self._callee, self._name)
+
+    @property
+    def pushed_at(self) -> Place | None:
+        return place_in(self._code, self._offset)
+
+    @property
+    def state(self) -> str:
+        if self.stage >= CANCELLED:
+            return "running" if self.stage >= STARTED else "cancelled"
+        return "waiting" if self.ahead else "ready"
+
+    def as_pending(self) -> Pending:
+        reads, writes = (
+            tuple(var for var, mode in self.modes.items() if mode & wanted)
+            for wanted in (READS, WRITES)
+        )
+        names = tuple(entry.name for entry in self.ahead)
+        place = str(self.pushed_at or "")
+        return Pending(self.name, self.device, self.state, names, reads, writes, place)
+
+
+class Census:
+    """`entries` is in push order. With `about`, of a long backlog it has the part that matters."""
+
+    def __init__(self, scheduler: int, *, most: int | None = None, about: Target | None = None):
+        rows, modes, objects = _take(scheduler)
+        # A bridge has the number of the operator that follows it.
+        rows = rows[np.lexsort((rows["kind"] != BRIDGE, rows["sequence"]))]
+        self.total = int(np.count_nonzero(rows["kind"] != BRIDGE))
+        if most is not None and len(rows) > most:
+            chosen = np.flatnonzero(_concerned(rows, objects, about))[:most]
+            rows = rows[np.union1d(np.arange(most), chosen)]
+        self.entries = [Entry(row, modes, objects) for row in rows.tolist()]
+        self._by_key: dict[object, list[Entry]] = collections.defaultdict(list)
+        links = direct_predecessors(entry.modes for entry in self.entries)
+        for entry, ahead in zip(self.entries, links, strict=True):
+            if entry.stage < STARTED:
+                entry.ahead = {self.entries[position]: var for position, var in ahead.items()}
+            for key in (*entry.owners, *entry.modes):
+                self._by_key[key].append(entry)
+
+    def awaited_by(self, target: Target) -> list[Entry]:
+        if target.owner:
+            return self._by_key[target.owner]
+        entries = self.entries
+        if (var := target.var) is not None:
+            conflicts = (READS | WRITES) if target.mode & EXCLUDES else WRITES
+            entries = [entry for entry in self._by_key[var] if entry.modes[var] & conflicts]
+        return [x for x in entries if x.sequence - (x.kind == BRIDGE) < target.sequence]
+
+    def needed_for(self, entries: Iterable[Entry]) -> list[Entry]:
+        """These, and all that they wait for however indirectly."""
+        needed = set(entries)
+        for entry in reversed(self.entries):
+            if entry in needed:
+                needed.update(entry.ahead)
+        return [entry for entry in self.entries if entry in needed]
+
+
+def _take(scheduler: int) -> tuple[Any, list[int], list[Any]]:
+    census, row_count, mode_count = memory.allocate(core.Census), 0, 0
+    while True:
+        rows, modes = np.empty(2 * row_count + 64, _ROW), np.empty(2 * mode_count + 256, np.int64)
+        census.rows, census.row_capacity = rows.ctypes.data, len(rows)
+        census.modes, census.mode_capacity = modes.ctypes.data, len(modes)
+        objects: list[Any] = []
+        compiled.take_census(scheduler, ctypes.byref(census), objects)
+        row_count, mode_count = census.row_count, census.mode_count
+        if row_count <= len(rows) and mode_count <= len(modes):
+            return rows[:row_count], modes[:mode_count].tolist(), objects
+
+
+def _concerned(rows: Any, objects: list[Any], target: Target | None) -> Any:
+    """Which rows have the target's owner or variable."""
+    if target is None or not (target.owner or target.var):
+        return np.zeros(len(rows), bool)
+    if target.owner:
+        return (rows["owner"] == target.owner) | (rows["group"] == target.owner)
+    is_var = np.fromiter(map(id, objects), np.int64, len(objects)) == id(target.var)
+    before, first = np.concatenate([[0], np.cumsum(is_var)]), rows["first_object"]
+    return before[first + core.ORIGIN_OBJECTS + rows["request_count"]] > before[first]

@@ -1,0 +1,67 @@
+"""Noting who pushed an operator, from which line, and under what name."""
+
+from __future__ import annotations
+
+from weftline.engine.core import operators
+from weftline.engine.core.state import Origin, Runtime
+from weftline.jit import cpython as py
+from weftline.jit import function
+from weftline.jit.cpython import PyObject
+from weftline.jit.lowlevel import i32
+
+
+@function
+def note(runtime: Runtime, origin: Origin, is_wrapped: bool) -> bool:
+    """`is_wrapped` says that the caller is the engine's own. If False, an exception is set."""
+    frame = py.PyEval_GetFrame()
+    if frame is not None:
+        if is_wrapped or runtime.has_wrappers:
+            frame = outside_wrappers(runtime, frame)
+        origin.code, origin.offset = py.PyFrame_GetCode(frame), py.PyFrame_GetLasti(frame)
+    origin.thread = number_thread(runtime)
+    return origin.thread != 0 and (not runtime.has_scopes or put_in_scope(runtime, origin))
+
+
+@function
+def number_thread(runtime: Runtime) -> i32:
+    """The calling thread's number, or 0 with an exception set."""
+    number = operators.thread_number(runtime)
+    if number == 0 and py.succeeded(py.call(runtime.number_thread, None)):
+        number = operators.thread_number(runtime)
+    return i32(number)
+
+
+@function
+def outside_wrappers(runtime: Runtime, innermost: PyObject) -> PyObject:
+    """The first frame that is not of a package to pass over. With none, the innermost."""
+    frame = innermost
+    while is_wrapper(runtime, frame):
+        outer = py.PyFrame_GetBack(frame)
+        if outer is None:
+            py.PyErr_Clear()
+            return innermost
+        py.Py_DecRef(outer)  # It is running, so it stays.
+        frame = outer
+    return frame
+
+
+@function
+def is_wrapper(runtime: Runtime, frame: PyObject) -> bool:
+    names = py.PyFrame_GetGlobals(frame)
+    module = py.look_up(names, runtime.module_name)
+    py.Py_DecRef(names)
+    answer = None if module is None else py.PyObject_GetItem(runtime.is_wrapper, module)
+    if not py.succeeded(answer):
+        py.PyErr_Clear()
+    return answer is runtime.known.true
+
+
+@function
+def put_in_scope(runtime: Runtime, origin: Origin) -> bool:
+    scope = py.value_of(runtime.scope)
+    if scope is None:
+        return True
+    given = origin.name
+    origin.name = py.call(runtime.name_in_scope, scope, origin.callee, given)
+    py.Py_DecRef(given)
+    return origin.name is not None

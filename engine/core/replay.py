@@ -1,0 +1,178 @@
+"""Admitting all the operators of a captured graph in one step.
+
+Python lays each out as a draft that borrows its references, and has merged repeated mentions.
+"""
+
+from __future__ import annotations
+
+from typing import cast
+
+from weftline.engine.core import (
+    admission,
+    arena,
+    backlog,
+    contexts,
+    drafts,
+    epochs,
+    operators,
+    origins,
+    owners,
+    parking,
+    probes,
+    reclaim,
+    stalls,
+    sync,
+)
+from weftline.engine.core.drafts import MENTIONS_ON_STACK, Draft, Mention
+from weftline.engine.core.state import (
+    CALLABLE,
+    FINISHED,
+    READS,
+    Chain,
+    Operator,
+    Owner,
+    Queue,
+    Scheduler,
+)
+from weftline.jit import cpython as py
+from weftline.jit import function
+from weftline.jit.cpython import Maybe, PyObject
+from weftline.jit.lowlevel import Inline, Pointer, Struct, i32, i64, stack, stack_array, u8
+
+# `replay` gives the first operator's number, or one of these.
+RAISED, OUTDATED = -1, -2
+_FULL = -3
+
+
+class Plan(Struct):
+    steps: Pointer[Inline[Draft]]
+    count: i64
+    nbytes: i64
+    has_callables: bool
+    summary: Inline[Draft]  # Mentions each variable once.
+    queues: Pointer[Queue]
+    queue_count: i64
+
+
+class Occasion(Struct):
+    """What differs from one replay to the next. It borrows its objects."""
+
+    group: Owner | None
+    context: Maybe
+    probes: PyObject  # A tuple with a probe or `None` for each step, or an empty one.
+    has_probes: bool
+    thread: i32
+    tuning: u8
+    changes: i64  # Of the backlog, if that was full.
+
+
+@function
+def claim(scheduler: Scheduler, variables: PyObject) -> None:
+    """Make a tuple of Vars the engine's, or set the exception that a push would."""
+    draft = stack(Draft)
+    drafts.begin(draft, scheduler, stack_array(Inline[Mention], MENTIONS_ON_STACK))
+    if drafts.add_vars(draft, variables, READS) and admission.claim_variables(draft):
+        admission.refuse_deleted(draft)
+    drafts.end(draft, False)
+
+
+@function
+def replay(plan: Plan, observers: PyObject) -> i64:
+    """All or none. If OUTDATED, a queue was sealed or a variable needs Python's attention."""
+    scheduler, occasion = plan.summary.scheduler, stack(Occasion)
+    runtime, forced = scheduler.runtime, py.value_of(scheduler.runtime.forced_tuning)
+    occasion.probes, occasion.thread = observers, origins.number_thread(runtime)
+    if occasion.thread == 0:
+        return RAISED
+    occasion.has_probes = py.PyTuple_Size(observers) != 0
+    occasion.tuning = u8(0 if forced is None else py.as_integer(forced))
+    if plan.has_callables:
+        occasion.context = contexts.snapshot(scheduler)
+        if occasion.context is None:
+            return RAISED
+    occasion.group = owners.join_group(runtime, plan.count)
+    outcome = admit(plan, occasion) if owners.introduce(occasion.group, scheduler) else RAISED
+    while outcome == _FULL:
+        may_retry = stalls.await_change(scheduler, occasion.changes)
+        outcome = admit(plan, occasion) if may_retry else RAISED
+    if outcome < 0 and occasion.group is not None:
+        owners.leave_one(occasion.group, plan.count)
+    py.Py_DecRef(occasion.context)
+    return outcome
+
+
+@function
+def admit(plan: Plan, occasion: Occasion) -> i64:
+    scheduler, built, ready = plan.summary.scheduler, stack(Chain), stack(Chain)
+    state, parent = scheduler.admission, operators.current(scheduler)
+    is_limited = not (plan.queues[0].crew.is_inline or stalls.is_exempt(scheduler))
+    reclaim.collect(scheduler)
+    sync.acquire(state.lock)
+    outcome = state.sequence
+    if not is_current(plan):
+        outcome = OUTDATED
+    elif is_limited and not backlog.make_room(state.backlog, plan.count, plan.nbytes):
+        outcome, occasion.changes = _FULL, state.backlog.changes.load("relaxed")
+    elif not build_all(plan, built):
+        outcome = RAISED
+    else:
+        epoch = epochs.join(state, parent, plan.count)
+        backlog.add(state.backlog, plan.count, plan.nbytes)
+        for position in range(plan.count):
+            operator = cast(Operator, operators.pop(built))
+            operator.epoch = epoch
+            complete(operator, occasion, position)
+            if admission.enqueue(scheduler, operator):
+                operators.append(ready, operator)
+    sync.release(state.lock)
+    parking.publish_all(ready)
+    if outcome == RAISED:
+        py.PyErr_NoMemory()
+    return outcome
+
+
+@function
+def is_current(plan: Plan) -> bool:
+    for position in range(plan.queue_count):
+        if plan.queues[position].crew.is_sealed:
+            return False
+    return admission.is_usable(plan.summary)
+
+
+@function
+def build_all(plan: Plan, built: Chain) -> bool:
+    scheduler = plan.summary.scheduler
+    for position in range(plan.count):
+        step = plan.steps[position]
+        operator = admission.copy(scheduler, step.operator, step.mentions, step.count, 0)
+        if operator is None:
+            unbuild(scheduler, built)
+            return False
+        operators.append(built, operator)
+    return True
+
+
+@function
+def unbuild(scheduler: Scheduler, built: Chain) -> None:
+    while built.first is not None:
+        operator = cast(Operator, operators.pop(built))
+        operator.stage.store(FINISHED, "relaxed")
+        arena.give_back(scheduler.admission.arena, operator)
+
+
+@function
+def complete(operator: Operator, occasion: Occasion, position: i64) -> None:
+    """Give a copy of a step references of its own, and what the occasion adds."""
+    reclaim.retain_origin(operator.origin)
+    reclaim.retain(operator.arguments)
+    reclaim.retain(operator.converted)
+    for each in range(operator.request_count):
+        py.Py_IncRef(py.carrier_of(operators.requests_of(operator)[each].variable))
+    operator.owner, operator.origin.thread = occasion.group, occasion.thread
+    operator.tuning = occasion.tuning or operator.tuning
+    if operator.kind >= CALLABLE:
+        operator.context = py.retain(cast(PyObject, occasion.context))
+    if occasion.has_probes:
+        probe = py.PyTuple_GetItem(occasion.probes, position)
+        if probe is not operator.queue.crew.scheduler.runtime.known.none:
+            probes.adopt(operator, probe)

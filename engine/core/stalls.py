@@ -1,0 +1,73 @@
+"""Blocking a push that the backlog has no room for.
+
+The pusher polls. Waking it would cost every worker a look at each operator's end, and would set
+the two in lockstep; while it naps, a batch of operators ends.
+"""
+
+from __future__ import annotations
+
+from weftline.engine.core import backlog, blocking, epochs, operators, reclaim, signals, sync
+from weftline.engine.core.state import Scheduler
+from weftline.engine.core.sync import MICROSECOND, MILLISECOND, SECOND
+from weftline.jit import cpython as py
+from weftline.jit import function
+from weftline.jit.lowlevel import i64
+
+_PATIENCE = SECOND
+_CHECK_SIGNALS_EVERY = 20 * MILLISECOND
+_SHORTEST_NAP, _LONGEST_NAP = 20 * MICROSECOND, 2 * MILLISECOND
+_SHORT_BACKLOG = 1024  # Workers could run out of so few operators during a nap.
+
+
+@function
+def is_exempt(scheduler: Scheduler) -> bool:
+    """Whether the backlog could be waiting for the calling thread."""
+    runtime = scheduler.runtime
+    is_collecting = py.PyThread_tss_get(runtime.collecting_key) is not None
+    return is_collecting or operators.is_inside(runtime)
+
+
+@function
+def await_change(scheduler: Scheduler, seen: i64) -> bool:
+    """Until the backlog's count of changes has moved on. If False, an exception is set."""
+    admission, started = scheduler.admission, sync.now()
+    if scheduler.is_shuffled and not let_shuffled_work_run(scheduler, started + _PATIENCE):
+        return False
+    while True:
+        reclaim.collect(scheduler)
+        if py.PyErr_CheckSignals() != 0:
+            return False
+        sync.acquire(admission.lock)
+        if admission.backlog.changes.load("relaxed") == seen and sync.now() > started + _PATIENCE:
+            backlog.extend_credit(admission.backlog)
+        is_short = admission.backlog.count < _SHORT_BACKLOG
+        sync.release(admission.lock)
+        if admission.backlog.changes.load("relaxed") != seen:
+            return True
+        thread = py.PyEval_SaveThread()
+        doze(scheduler, seen, started, is_short)
+        py.PyEval_RestoreThread(thread)
+
+
+@function
+def doze(scheduler: Scheduler, seen: i64, started: i64, spins_first: bool) -> None:
+    until = sync.now() + _CHECK_SIGNALS_EVERY
+    while sync.now() < until:
+        waited = sync.now() - started
+        if spins_first and waited < sync.SPIN_TIME:
+            sync.offer_core()
+        else:
+            sync.nap(min(max(waited // 8, _SHORTEST_NAP), _LONGEST_NAP))
+        has_ended = scheduler.retirement.operators.load("relaxed") is not None
+        if has_ended or scheduler.admission.backlog.changes.load("relaxed") != seen:
+            return
+
+
+@function
+def let_shuffled_work_run(scheduler: Scheduler, deadline: i64) -> bool:
+    """It runs only for a wait."""
+    drained = signals.create()
+    epochs.close(scheduler.admission, drained)
+    outcome = blocking.wait(scheduler, drained, deadline)
+    signals.drop(drained)
+    return outcome != signals.INTERRUPTED

@@ -1,0 +1,82 @@
+"""Delivering an engine's mail: the promises and probes of operators that have ended."""
+
+import ctypes
+import threading
+import traceback
+from typing import Any, Protocol
+
+from weftline.engine import compiled, threads
+from weftline.jit import memory
+
+_PATIENCE = 0.2  # Seconds, for another thread's delivery. It may be in a callback that blocks.
+
+
+class Letter(Protocol):
+    delivery: threading.RLock
+
+    def deliver(self) -> None:
+        """After a Ctrl-C it may be called again."""
+
+
+class Courier:
+    """Any thread may deliver. The courier's own does it when no other is about to."""
+
+    def __init__(self, scheduler: Any) -> None:
+        self._scheduler = scheduler
+        self._mail = scheduler.mail
+        self._inbox: dict[Letter, Letter] = {}
+        self._thread: dict[int, threading.Thread] = {}
+        self._is_dismissed = False
+
+    def start(self) -> None:
+        if not (self._thread or self._is_dismissed):
+            engine = memory.object_at(self._scheduler.engine)
+            try:
+                threads.fill_post(self._thread, 0, "weftline-courier", self._serve, engine)
+            except RuntimeError:
+                if threads.can_start():
+                    raise
+
+    def dismiss(self) -> None:
+        self._is_dismissed = True
+        self._ring()
+        threads.join_all(self._thread)
+
+    def deliver(self, *, patiently: bool = False) -> None:
+        """With patience, what other threads are in the middle of delivering is waited for."""
+        if not (self._mail.letters or self._inbox):
+            return
+        try:
+            compiled.take_mail(ctypes.addressof(self._scheduler), self._inbox)
+            for letter in [*self._inbox]:
+                if not self._deliver(letter, _PATIENCE if patiently else 0):
+                    patiently = False
+        except BaseException:
+            self._ring()
+            raise
+
+    def _deliver(self, letter: Letter, patience: float) -> bool:
+        """Gives False if it is still in another's hands."""
+        if letter.delivery._is_owned():  # type: ignore[attr-defined]
+            return True  # One of its callbacks is waiting.
+        try:
+            if not letter.delivery.acquire(timeout=patience):
+                return False
+            if letter in self._inbox:
+                letter.deliver()
+                self._inbox.pop(letter, None)
+            return True
+        finally:
+            if letter.delivery._is_owned():  # type: ignore[attr-defined]
+                letter.delivery.release()
+
+    def _ring(self) -> None:
+        compiled.ring(ctypes.addressof(self._mail))
+
+    def _serve(self) -> None:
+        while not self._is_dismissed:
+            compiled.await_bell(ctypes.addressof(self._mail))
+            try:
+                self.deliver()
+            except BaseException:  # A callback raised SystemExit, or the like.
+                traceback.print_exc()

@@ -1,0 +1,119 @@
+"""A ready queue and the threads that serve it.
+
+It has a fixed number of places. A thread that blocks in an engine wait calls a stand-in, and when
+it returns some thread steps down (`core/blocking.py`). That one stays in reserve for a while.
+"""
+
+import contextlib
+import ctypes
+import functools
+import itertools
+import queue
+import threading
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from weftline.engine import compiled, threads, workers
+from weftline.engine.core import state
+from weftline.engine.core.queues import NOTHING_READY
+from weftline.engine.device import Device
+from weftline.engine.options import TUNINGS, Options
+from weftline.jit import memory
+
+_TIME_IN_RESERVE = 1.0  # Seconds.
+
+_this_thread = threading.local()
+
+
+class Duty(NamedTuple):
+    pool: str
+    device: Device
+    loop: Callable[[Any], bool]  # One of `core/worker.py`'s.
+    numbers: range  # Of the threads that it starts with.
+    spare_numbers: range
+
+
+class Crew:
+    def __init__(self, scheduler: Any, duty: Duty, options: Options) -> None:
+        self.duty = duty
+        self.scheduler = scheduler
+        self.threads: dict[int, threading.Thread] = {}
+        self.queue = memory.allocate(state.Queue)
+        self.address = ctypes.addressof(self.queue)
+        self.queue.best = NOTHING_READY
+        self.state = crew = self.queue.crew
+        crew.scheduler, crew.size = ctypes.addressof(scheduler), len(duty.numbers)
+        crew.tuning, crew.cores = TUNINGS.index(options.tuning), options.cores
+        crew.thread_limit, crew.is_inline = options.thread_limit, options.mode == "naive"
+        self._is_staffed = False
+        self._reserve: list[threading.Lock] = []  # Each is held, and a thread waits for it.
+        # Only a shuffled crew uses these two.
+        self.nudges = queue.SimpleQueue[None]() if options.mode == "shuffle" else None
+        self.is_flushing = False
+
+    def name_of(self, number: int) -> str:
+        return f"weftline-{self.duty.pool}-{number}"
+
+    @property
+    def is_idle(self) -> bool:
+        places = min(self.state.size, len(self.threads))
+        return bool(self.state.is_dismissed or self.state.sleeping >= places)
+
+    def staff(self) -> None:
+        if not self._is_staffed:
+            for number in self.duty.numbers:
+                self._start(number)
+            self._is_staffed = True
+
+    def call_stand_in(self) -> None:
+        try:
+            self._reserve.pop().release()
+        except IndexError:
+            numbers = self.duty.numbers if self._is_staffed else ()
+            if not any(map(self._start, itertools.chain(numbers, self.duty.spare_numbers))):
+                raise RuntimeError("too many operators of one pool are waiting") from None
+
+    def dismiss(self) -> None:
+        compiled.dismiss(self.address)
+        with contextlib.suppress(IndexError):
+            while True:
+                self._reserve.pop().release()
+
+    def _start(self, number: int) -> bool:
+        if number in self.threads:
+            return False
+        serve, engine = functools.partial(self._serve, number), self.scheduler.engine
+        name = self.name_of(number)
+        return threads.fill_post(self.threads, number, name, serve, memory.object_at(engine))
+
+    def _serve(self, number: int) -> None:
+        is_prepared = workers.try_to_prepare(self.duty.device) and self.nudges is None
+        _this_thread.crew = self
+        worker = memory.allocate(state.Worker)
+        worker.queue, worker.number, worker.is_prepared = self.address, number, is_prepared
+        while self.duty.loop(ctypes.byref(worker)):
+            if not self._wait_in_reserve():
+                del self.threads[number]
+                break
+        _this_thread.crew = None
+
+    def _wait_in_reserve(self) -> bool:
+        """Gives whether it was called."""
+        call = threading.Lock()
+        call.acquire()
+        self._reserve.append(call)
+        if self.state.is_dismissed or not call.acquire(timeout=_TIME_IN_RESERVE):
+            with contextlib.suppress(ValueError):  # It was called at the last moment.
+                self._reserve.remove(call)
+                return False
+        return True
+
+
+def own_crew() -> Crew | None:
+    """The one in which the calling thread has a place."""
+    return getattr(_this_thread, "crew", None)
+
+
+def leave_crew() -> None:
+    """For a worker that has forked, in the child."""
+    _this_thread.crew = None

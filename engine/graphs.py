@@ -1,0 +1,159 @@
+"""`capture`: recording pushes once, to make them again cheaply."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, NoReturn, final
+
+from weftline.engine import capturing, compiled
+from weftline.engine.core import replay as core
+from weftline.engine.core.drafts import Draft, Mention
+from weftline.engine.core.state import CALLABLE, Scheduler
+from weftline.engine.errors import EngineError
+from weftline.engine.precedence import direct_predecessors
+from weftline.engine.probes import probe_for
+from weftline.engine.steps import Step
+from weftline.engine.variables import Var, state_of
+from weftline.jit import memory
+
+if TYPE_CHECKING:
+    from weftline.engine.engines import Engine
+
+
+@final
+class Graph:
+    """The pushes that a `capture` block recorded. It keeps their arguments alive."""
+
+    __module__ = "weftline.engine"
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._steps: list[Step] = []
+        self._is_complete = False
+        self._plan: _Plan | None = None
+
+    def replay(self) -> None:
+        """Make the recorded pushes again: all of them, or if this raises before running, none."""
+        engine, plan = self._engine, self._plan
+        if not self._is_complete:
+            raise EngineError("a graph cannot be replayed until its capture has ended")
+        outer: Graph | None = capturing.current()
+        if outer is not None:
+            return outer._extend(engine, self._steps)
+        if not self._steps:
+            return engine._check_open()
+        while plan is None or plan.identity != engine._identity or not plan.admit(engine):
+            self._plan = plan = _Plan(engine, self._steps)
+
+    def to_dot(self) -> str:
+        """The operators and their direct dependencies, in Graphviz's language."""
+        lines = [f"  {at} [label={_quoted(step.name)}];" for at, step in enumerate(self._steps)]
+        for at, ahead in enumerate(direct_predecessors(step.modes for step in self._steps)):
+            for earlier, var in ahead.items():
+                label = "" if var.name is None else f" [label={_quoted(var.name)}]"
+                lines.append(f"  {earlier} -> {at}{label};")
+        return "\n".join(["digraph {", *lines, "}", ""])
+
+    def __len__(self) -> int:
+        return len(self._steps)
+
+    def __repr__(self) -> str:
+        return f"<Graph of {len(self)} operators>"
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a Graph cannot be copied or pickled")
+
+    def _extend(self, engine: Engine, steps: list[Step]) -> None:
+        if engine is not self._engine:
+            raise EngineError("this thread is capturing the pushes of another engine")
+        self._steps += steps
+
+
+@contextlib.contextmanager
+def capture(engine: Engine) -> Iterator[Graph]:
+    graph, outer = Graph(engine), capturing.current()
+    try:
+        capturing.switch(graph)
+        yield graph
+    finally:
+        capturing.switch(outer)
+        graph._is_complete = True
+
+
+def record(graph: Graph, draft: int) -> None:
+    scheduler = memory.view(Scheduler, memory.view(Draft, draft).scheduler)
+    graph._extend(memory.object_at(scheduler.engine), [Step(draft)])
+
+
+class _Plan:
+    """Steps laid out for `core/replay.py`. It holds all that the layout points to."""
+
+    def __init__(self, engine: Engine, steps: list[Step]) -> None:
+        self.identity, self._steps = engine._identity, steps
+        self._held: list[object] = []
+        for step in steps:
+            step.follow_partitions()
+        variables = {var: 0 for step in steps for var in step.modes}
+        compiled.claim(engine._address, tuple(variables))
+        routes = {_route_of(step) for step in steps}
+        crews = {route: engine._crew_for(*route) for route in routes}
+        inline = next((crew for crew in crews.values() if crew.state.is_inline), None)
+        self._is_inline = inline is not None
+
+        drafts = self._array(Draft, len(steps))
+        for position, (step, draft) in enumerate(zip(steps, drafts, strict=True)):
+            self._lay_out(step, draft)
+            draft.operator.queue = (inline or crews[_route_of(step)]).address
+            if inline:  # One queue and falling priorities give the order of the pushes.
+                draft.operator.priority = -position
+        queues = [crew.address for crew in filter(None, [inline, *crews.values()])]
+        self._queues = (ctypes.c_size_t * len(queues))(*queues)
+
+        self._plan = plan = memory.allocate(core.Plan)
+        plan.steps, plan.count = ctypes.addressof(drafts), len(steps)
+        plan.nbytes = sum(step.nbytes for step in steps)
+        plan.has_callables = any(step.kind >= CALLABLE for step in steps)
+        plan.queues, plan.queue_count = ctypes.addressof(self._queues), len(queues)
+        plan.summary.scheduler = engine._address
+        self._mention(variables, plan.summary)
+        self._address = ctypes.addressof(plan)
+
+    def admit(self, engine: Engine) -> bool:
+        """Gives False if the plan is out of date."""
+        is_observed = engine._scheduler.checks or compiled.runtime.has_listeners
+        probes = tuple(probe_for(engine, step) for step in self._steps) if is_observed else ()
+        first = compiled.replay_plan(self._address, probes)
+        if first != core.OUTDATED and self._is_inline:
+            engine._after_inline(first, None)
+        return bool(first != core.OUTDATED)
+
+    def _lay_out(self, step: Step, draft: Any) -> None:
+        operator = draft.operator
+        ctypes.memmove(ctypes.byref(operator), step.model, len(step.model))
+        operator.context = 0
+        if step.frame:  # Rather than copy the frame, each operator keeps it alive.
+            frame = ctypes.create_string_buffer(step.frame)
+            self._held.append(both := (step.arguments, frame))
+            operator.arguments, operator.payload = id(both), ctypes.addressof(frame)
+        self._mention(step.modes, draft)
+
+    def _mention(self, modes: dict[Var, int], draft: Any) -> None:
+        mentions = self._array(Mention, len(modes))
+        for mention, (var, mode) in zip(mentions, modes.items(), strict=True):
+            mention.variable, mention.mode = ctypes.addressof(state_of(var)), mode
+        draft.mentions, draft.count = ctypes.addressof(mentions), len(modes)
+        self._held.append(modes)
+
+    def _array(self, struct: type, length: int) -> Any:
+        self._held.append(array := memory.allocate_array(struct, length))
+        return array
+
+
+def _route_of(step: Step) -> tuple[object, str, bool]:
+    return step.given_device, step.lane, step.kind >= CALLABLE
+
+
+def _quoted(text: str) -> str:
+    return '"' + text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n") + '"'

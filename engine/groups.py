@@ -1,0 +1,218 @@
+"""`Group`: a block that owns the operators pushed in it."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import os
+import weakref
+from types import TracebackType
+from typing import TYPE_CHECKING, NoReturn, Self, final
+
+from weftline.engine import capturing, compiled, ledger, threads
+from weftline.engine.core.owners import deallocate_owner
+from weftline.engine.core.state import Owner
+from weftline.engine.core.sync import FOREVER
+from weftline.engine.errors import DeadlockError, EngineError
+from weftline.engine.ledger import Failures, open_group
+from weftline.engine.records import Record
+from weftline.jit import memory
+
+if TYPE_CHECKING:
+    from weftline.engine.engines import Engine
+
+# Operators point to their group, so it stays in one of these until the last has ended.
+_open: dict[Group, None] = {}
+_abandoned: dict[Group, None] = {}
+
+
+@final
+class Group(compiled.carrier(Owner, deallocate_owner)):  # type: ignore[misc]
+    """`with Group():` owns what its thread or task pushes in the block, and what that pushes.
+
+    Leaving the block waits for those operators alone, on whichever engine, and raises their
+    failures. If the block raises, what has not started is cancelled.
+    """
+
+    __module__ = "weftline.engine"
+    is_promise = False
+    _was_entered: bool
+    _outer: Group | None
+    _inner: dict[Group, None]
+    _engines: list[Engine]
+    _bulletins: dict[Engine, object]
+    _failures: dict[Record, None]
+    _heard: weakref.WeakSet[Record]
+
+    def __new__(cls) -> Self:
+        group: Self = super().__new__(cls)
+        group._state = memory.payload(Owner, group)
+        group._address = ctypes.addressof(group._state)
+        group._was_entered = False
+        group._outer = None
+        group._inner = {}
+        group._engines = []
+        group._bulletins = {}  # They keep the evidence of what other waits report meanwhile.
+        group._failures = {}
+        group._heard = weakref.WeakSet()
+        return group
+
+    def cancel(self) -> None:
+        """Cancel what has not started, in this group and in those nested in it."""
+        for inner in [*self._inner]:
+            inner.cancel()
+        for engine in self._engines_used():
+            engine._cancel(self._address)
+
+    def __enter__(self) -> Self:
+        capturing.refuse()
+        if self._was_entered:
+            raise EngineError("a Group serves for one block; make another")
+        self._was_entered = True
+        _sweep()
+        outer = open_group.get(None)
+        while outer is not None and outer not in _open:
+            outer = outer._outer
+        if outer is not None:
+            self._outer, self._state.outer, outer._inner[self] = outer, outer._address, None
+        if not threads.current_number():
+            threads.number_thread()
+        self._state.members, self._state.thread = 1, threads.current_number()
+        self._state.host = compiled.get_thread_local(compiled.runtime.operator_key)
+        compiled.runtime.has_groups = True
+        try:
+            _open[self] = None
+            self._token = open_group.set(self)
+        except BaseException:
+            self._retire()
+            raise
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        try:
+            try:
+                self._finish(error)
+            except BaseException as interruption:
+                self.cancel()
+                self._explain(interruption)
+                raise
+            if error is None:
+                ledger.raise_all(self._due(), self)
+            else:
+                self._explain(error)
+        finally:
+            self._retire()
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a Group cannot be copied or pickled")
+
+    def _finish(self, error: BaseException | None) -> None:
+        compiled.close_group(self._address)
+        if error is not None:
+            self.cancel()
+        if self._engines_used() and not isinstance(error, KeyboardInterrupt):
+            with contextlib.suppress(*([] if error is None else [DeadlockError])):
+                for engine in reversed(self._engines_used()):
+                    compiled.await_owner(engine._address, self._address, FOREVER)
+                    engine._courier.deliver(patiently=True)
+
+    def _due(self) -> Failures:
+        """What it has to raise. Of a group that is not over, that is what has failed so far."""
+        is_over = compiled.is_over(self._address)
+        for engine in self._engines_used():
+            engine._ledger.absorb()
+        due: Failures = {}
+        for record in [*self._failures]:
+            if (evidence := record.evidence()) and evidence.listener() is self:
+                due |= {} if record.is_claimed else {record: evidence}
+        for record in ledger.blamed(self._state.blame if is_over else 0):
+            if record is not None and (evidence := record.evidence()):
+                due[record] = evidence
+        return {record: evidence for record, evidence in due.items() if record not in self._heard}
+
+    def _explain(self, error: BaseException) -> None:
+        """Report the failures as notes on an exception that is on its way."""
+        if due := self._due():
+            first = ledger.combined(due)
+            for each in (first, *first.others):
+                error.add_note(f"In the group: {type(each).__name__}: {each}")
+            for record, evidence in due.items():
+                evidence.ledger.report(record, evidence, self)
+
+    def _retire(self) -> None:
+        compiled.close_group(self._address)
+        _abandoned[self] = None
+        _open.pop(self, None)
+        with contextlib.suppress(AttributeError, ValueError, RuntimeError):  # Left elsewhere.
+            open_group.reset(self._token)
+        if self._outer is not None:
+            self._outer._inner.pop(self, None)
+        self._bulletins.clear()
+        self._failures.clear()
+        self._let_go()
+
+    def _let_go(self) -> None:
+        if compiled.is_over(self._address):
+            for engine in self._engines_used():
+                engine._ledger.absorb()
+            self._engines.clear()
+            _abandoned.pop(self, None)
+
+    # The core and the ledger call these.
+
+    def _meet(self, engine: Engine) -> None:
+        if self in _open:
+            self._bulletins.setdefault(engine, engine._ledger.bulletin[0])
+        if engine not in self._engines:
+            self._engines.append(engine)
+        self._state.engine = engine._identity
+
+    def _engines_used(self) -> list[Engine]:
+        return [*self._engines]
+
+    def own(self, record: Record) -> None:
+        if self in _open:
+            self._failures[record] = None
+
+    def listener(self) -> Self | None:
+        return self if self in _open else None
+
+    def _hear(self, record: Record) -> None:
+        """A wait inside the block has raised this, so leaving the block will not."""
+        group: Group | None = self
+        while group is not None:
+            group._heard.add(record)
+            group._failures.pop(record, None)
+            group._renew_bulletins()
+            group = group._outer
+
+    def _renew_bulletins(self) -> None:
+        """A long block that catches its failures one by one should not keep them all."""
+        latest = {engine: engine._ledger.bulletin[0] for engine in dict(self._bulletins)}
+        if self._state.members == 1 and not (self._state.blame or self._failures):
+            self._bulletins.update(latest)
+
+
+def _sweep() -> None:
+    for group in [*_abandoned]:
+        group._let_go()
+
+
+def _empty_in_child() -> None:
+    """A block that is open across a fork goes on in the child, with none of its operators."""
+    _abandoned.clear()
+    for group in _open:
+        state = group._state
+        state.members, state.lock.held = int(state.thread != 0), 0
+        state.signals = state.blame = state.cancellation = 0
+        group._engines.clear()
+        group._bulletins.clear()
+        group._failures.clear()
+
+
+os.register_at_fork(after_in_child=_empty_in_child)

@@ -1,0 +1,151 @@
+"""What a layer on top of the engine needs from it. See docs/hooks.md."""
+
+import contextlib
+import contextvars
+import time
+import traceback
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from weftline.engine import compiled
+from weftline.engine.device import Device, cpu
+from weftline.engine.naming import name_of
+from weftline.engine.options import check_integer
+from weftline.engine.variables import Var
+
+__all__ = [
+    "Allocation",
+    "AllocationEvent",
+    "OperatorEvent",
+    "add_listener",
+    "current_scope",
+    "name_scope",
+    "pass_over",
+    "remove_listener",
+]
+
+
+class OperatorEvent(NamedTuple):
+    """An operator has ended. Times are seconds of `CLOCK_MONOTONIC`, or None if it did not run."""
+
+    name: str
+    device: Device
+    lane: str
+    reads: tuple[Var, ...]
+    writes: tuple[Var, ...]
+    pushed_at: str
+    outcome: str  # "completed", "failed" or "skipped"
+    worker: str | None
+    pushed: float
+    start: float | None
+    end: float | None
+
+
+class Allocation:
+    """Tells listeners that a layer holds some memory, from now until `release()`."""
+
+    def __init__(self, nbytes: int, device: Device | None = None, name: str = "") -> None:
+        if check_integer("nbytes", nbytes) < 0:
+            raise ValueError(f"nbytes must be 0 or more, got {nbytes}")
+        if not isinstance(device, Device | None):
+            raise TypeError(f"device must be a device such as engine.cpu(0), got {device!r}")
+        self.nbytes, self.device, self.name = int(nbytes), device or cpu(0), name
+        self.scope = current_scope()
+        self._unreleased = [True]
+        self._tell(self.nbytes)
+
+    def release(self) -> None:
+        """Releasing again does nothing."""
+        with contextlib.suppress(IndexError):
+            self._unreleased.pop()
+            self._tell(-self.nbytes)
+
+    def _tell(self, change: int) -> None:
+        if _listeners:
+            _tell(AllocationEvent(self, change, time.clock_gettime(time.CLOCK_MONOTONIC)))
+
+
+class AllocationEvent(NamedTuple):
+    allocation: Allocation
+    change: int  # In bytes: negative for a release.
+    time: float
+
+
+Listener = Callable[[OperatorEvent | AllocationEvent], object]
+
+_listeners: list[Listener] = []
+_scope: contextvars.ContextVar[tuple[str, ...]] = contextvars.ContextVar("weftline.scope")
+
+
+def add_listener(listener: Listener) -> None:
+    """Call `listener(event)`, on any thread, for each later allocation and operator."""
+    if not callable(listener):
+        raise TypeError(f"a listener must be callable, got {type(listener).__name__}")
+    _listeners.append(listener)
+    compiled.runtime.has_listeners = True
+
+
+def remove_listener(listener: Listener) -> None:
+    if listener not in _listeners:
+        raise ValueError(f"{listener!r} is not listening")
+    _listeners.remove(listener)
+    compiled.runtime.has_listeners = False
+    if _listeners:  # Asked afterwards, in case another thread is adding one.
+        compiled.runtime.has_listeners = True
+
+
+def _tell(event: OperatorEvent | AllocationEvent) -> None:
+    for listener in [*_listeners]:
+        try:
+            listener(event)
+        except Exception:  # It has no caller to raise to, and the others still want the event.
+            traceback.print_exc()
+
+
+def name_scope(name: str) -> contextlib.AbstractContextManager[None]:
+    """Operators pushed in the `with` block, and what they push, are named "name/their name"."""
+    if not isinstance(name, str):
+        raise TypeError(f"a scope's name is a string, got {type(name).__name__}")
+    return _in_scope(name)
+
+
+@contextlib.contextmanager
+def _in_scope(name: str) -> Iterator[None]:
+    compiled.runtime.has_scopes = True
+    token = _scope.set((*current_scope(), name))
+    try:
+        yield
+    finally:
+        _scope.reset(token)
+
+
+def current_scope() -> tuple[str, ...]:
+    """The names of the enclosing scopes, outermost first."""
+    return _scope.get(())
+
+
+def _name_in_scope(scope: tuple[str, ...], callee: object, given: str | None = None) -> str:
+    return "/".join([*scope, name_of(callee, given)])
+
+
+class _Wrappers(dict[str, bool]):
+    """Whether "Pushed at" passes over a module. The core reads this."""
+
+    def __init__(self) -> None:
+        self.packages = ["weftline.engine"]
+
+    def __missing__(self, module: str) -> bool:
+        self[module] = answer = any(f"{module}.".startswith(f"{x}.") for x in self.packages)
+        return answer
+
+
+_wrappers = _Wrappers()
+
+
+def pass_over(package: str) -> None:
+    """Have "Pushed at" name the line that called into this package or module, not one inside it."""
+    if not isinstance(package, str):
+        raise TypeError(f"expected the name of a package, got {type(package).__name__}")
+    _wrappers.packages.append(package)
+    _wrappers.clear()
+    compiled.runtime.has_wrappers = True
