@@ -34,7 +34,7 @@ class PausingEngine(engine.Engine):
         thread = threading.current_thread()
         if not isinstance(thread, Configuring):
             return super()._drain(timeout)
-        is_idle = super()._drain(0) is not None
+        is_idle = self.stats()["pending"] == 0
         thread.sealed.set()
         assert thread.may_go_on.wait(TIMEOUT)
         return 0 if is_idle else super()._drain(timeout)
