@@ -95,29 +95,33 @@ class _Plan:
         self._held: list[object] = []
         for step in steps:
             step.follow_partitions()
-        variables = {var: 0 for step in steps for var in step.modes}
-        compiled.claim(engine._address, tuple(variables))
+        writes = dict.fromkeys((var for step in steps for var in step.modes), 0)
+        for var in (var for step in steps for var in step.writes):
+            writes[var] += 1
+        compiled.claim(engine._address, tuple(writes))
         routes = {_route_of(step) for step in steps}
         crews = {route: engine._crew_for(*route) for route in routes}
         inline = next((crew for crew in crews.values() if crew.state.is_inline), None)
         self._is_inline = inline is not None
 
-        drafts = self._array(Draft, len(steps))
-        for position, (step, draft) in enumerate(zip(steps, drafts, strict=True)):
-            self._lay_out(step, draft)
-            draft.operator.queue = (inline or crews[_route_of(step)]).address
+        models = self._array(core.Model, len(steps))
+        for position, ahead in enumerate(direct_predecessors(step.modes for step in steps)):
+            step, model = steps[position], models[position]
+            self._lay_out(step, model)
+            model.is_root = not ahead
+            model.operator.queue = (inline or crews[_route_of(step)]).address
             if inline:  # One queue and falling priorities give the order of the pushes.
-                draft.operator.priority = -position
+                model.operator.priority = -position
         queues = [crew.address for crew in filter(None, [inline, *crews.values()])]
         self._queues = (ctypes.c_size_t * len(queues))(*queues)
 
         self._plan = plan = memory.allocate(core.Plan)
-        plan.steps, plan.count = ctypes.addressof(drafts), len(steps)
+        plan.steps, plan.count = ctypes.addressof(models), len(steps)
         plan.nbytes = sum(step.nbytes for step in steps)
         plan.has_callables = any(step.kind >= CALLABLE for step in steps)
         plan.queues, plan.queue_count = ctypes.addressof(self._queues), len(queues)
         plan.summary.scheduler = engine._address
-        self._mention(variables, plan.summary)
+        self._mention(writes, plan.summary)
         self._address = ctypes.addressof(plan)
 
     def admit(self, engine: Engine) -> bool:
@@ -129,21 +133,21 @@ class _Plan:
             engine._after_inline(first, None)
         return bool(first != core.OUTDATED)
 
-    def _lay_out(self, step: Step, draft: Any) -> None:
-        operator = draft.operator
+    def _lay_out(self, step: Step, model: Any) -> None:
+        operator = model.operator
         ctypes.memmove(ctypes.byref(operator), step.model, len(step.model))
         operator.context = 0
         if step.frame:  # Rather than copy the frame, each operator keeps it alive.
             frame = ctypes.create_string_buffer(step.frame)
             self._held.append(both := (step.arguments, frame))
             operator.arguments, operator.payload = id(both), ctypes.addressof(frame)
-        self._mention(step.modes, draft)
+        self._mention(step.modes, model)
 
-    def _mention(self, modes: dict[Var, int], draft: Any) -> None:
+    def _mention(self, modes: dict[Var, int], holder: Any) -> None:
         mentions = self._array(Mention, len(modes))
         for mention, (var, mode) in zip(mentions, modes.items(), strict=True):
             mention.variable, mention.mode = ctypes.addressof(state_of(var)), mode
-        draft.mentions, draft.count = ctypes.addressof(mentions), len(modes)
+        holder.mentions, holder.count = ctypes.addressof(mentions), len(modes)
         self._held.append(modes)
 
     def _array(self, struct: type, length: int) -> Any:

@@ -13,7 +13,10 @@ os.register_at_fork(after_in_child=_lock._at_fork_reinit)  # type: ignore[attr-d
 
 
 def split(old: Sequence[Var], parts: Sequence[Var]) -> None:
-    """Order fresh variables after all work on the old, which from now on stand for all of them."""
+    """Order fresh variables after all work on the old, which from now on stand for all of them.
+
+    A finalizer or signal handler that cuts in must not call it again.
+    """
     parts, fresh = tuple(parts), set(parts)
     with _lock:
         while whole := tuple({x: None for var in old for x in parts_of(var) if x not in fresh}):

@@ -88,7 +88,8 @@ def try_admit(draft: Draft, parent: Operator | None, receipt: Receipt) -> i64:
         promise.operator = operator
     backlog.add(admission.backlog, 1, model.nbytes)
     operator.epoch, receipt.sequence = epochs.join(admission, parent, 1), admission.sequence
-    receipt.ready = operator if enqueue(scheduler, operator) else None
+    number(scheduler, operator)
+    receipt.ready = operator if request_all(operator) else None
     return ADMITTED
 
 
@@ -99,15 +100,13 @@ def is_exempt(draft: Draft) -> bool:
 
 
 @function
-def enqueue(scheduler: Scheduler, operator: Operator) -> bool:
-    """Number it, and then `request_all`."""
+def number(scheduler: Scheduler, operator: Operator) -> None:
     admission = scheduler.admission
     operator.sequence = admission.sequence
     admission.sequence += 1
     if scheduler.is_shuffled:  # Knuth's generator for MMIX, whose top bits are the good ones.
         admission.shuffle = admission.shuffle * 6364136223846793005 + 1442695040888963407
         operator.priority = i32(u64(admission.shuffle) >> 34)
-    return request_all(operator)
 
 
 @function

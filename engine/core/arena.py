@@ -39,7 +39,7 @@ def allocate(arena: Arena, size: i64) -> Operator | None:
         else:
             arena.free[size // SIZE_STEP] = operator.next
             # A worker wrote the next block last, so fetching it takes as long as a whole push.
-            for offset in range(0, size + 63, 64):
+            for offset in range(0, size, SIZE_STEP):
                 prefetch(cast(Pointer[u8], operator.next) + offset)
     arena.live += operator is not None
     return operator
@@ -59,7 +59,7 @@ def cut(arena: Arena, size: i64) -> Operator | None:
 
 @function
 def add_slab(arena: Arena, size: i64) -> Slab | None:
-    slab = cast(Slab | None, py.malloc(size))
+    slab = cast(Slab | None, py.aligned_alloc(SIZE_STEP, size))
     if slab is not None:
         slab.next, slab.previous, slab.end = arena.slabs, None, start_of(slab)
         if arena.slabs is not None:

@@ -53,7 +53,13 @@ def finish(operator: Operator, failure: Failure | None, worker: Worker | None) -
     if worker is not None and ready.first is not None:
         successor = choose_successor(worker, ready)
     parking.publish_all(ready)
-    epochs.leave(epoch, 1)
+    ended = 1 if worker is None else 1 + worker.untold
+    # The epoch cannot drain before the successor ends, so telling it now would only cost a miss.
+    untold = ended if successor is not None and successor.epoch is epoch else 0
+    if worker is not None:
+        worker.untold = untold
+    if untold == 0:
+        epochs.leave(epoch, ended)
     return successor
 
 

@@ -27,8 +27,8 @@ def requests_of(operator: Operator) -> Pointer[Inline[Request]]:
 
 @function
 def prefetch_all(operator: Operator | None) -> None:
-    """Fetch a typical operator's cache lines together. Another core usually has them."""
-    for offset in range(0, 4 * CACHE_LINE, CACHE_LINE):
+    """Fetch what all who handle an operator need, in one go. Another core usually has it."""
+    for offset in range(CACHE_LINE, 4 * CACHE_LINE, CACHE_LINE):
         prefetch(cast(Pointer[u8], operator) + offset)
 
 

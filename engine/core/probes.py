@@ -17,8 +17,9 @@ from weftline.jit.cpython import Maybe, PyObject
 
 @function
 def before(operator: Operator, worker: Worker | None) -> Maybe:
-    device, probe = operator.origin.device, operator.probe
-    if device is not None and (worker is None or not worker.is_prepared):
+    device = None if worker is not None and worker.is_prepared else operator.origin.device
+    probe = operator.probe
+    if device is not None:
         error = attempt(operator.queue.crew.scheduler.runtime.prepare_thread, device)
         if error is not None:
             return error

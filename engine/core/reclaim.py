@@ -9,12 +9,21 @@ from __future__ import annotations
 import sys
 
 from weftline.engine.core import arena, backlog, contexts, operators, sync
-from weftline.engine.core.state import FINISHED, WAITER, Operator, Origin, Runtime, Scheduler
+from weftline.engine.core.state import (
+    FINISHED,
+    RETIRED_STACKS,
+    WAITER,
+    Operator,
+    Origin,
+    Retired,
+    Runtime,
+    Scheduler,
+)
 from weftline.engine.core.sync import MILLISECOND
 from weftline.jit import cpython as py
 from weftline.jit import function
 from weftline.jit.cpython import Maybe
-from weftline.jit.lowlevel import i64, prefetch
+from weftline.jit.lowlevel import i64
 
 _WATCHING, _PARKED, _DISMISSED = range(3)
 
@@ -28,11 +37,16 @@ _SLABS_KEPT_WHILE_IDLE = 1
 
 
 @function
+def stack_for(scheduler: Scheduler, operator: Operator) -> Retired:
+    return scheduler.retirement.stacks[operator.worker % RETIRED_STACKS]
+
+
+@function
 def retire(scheduler: Scheduler, operator: Operator) -> None:
-    retirement = scheduler.retirement
-    earlier = operator.next = retirement.operators.load("relaxed")
-    while not retirement.operators.compare_exchange(earlier, operator, "seq_cst"):
-        earlier = operator.next = retirement.operators.load("relaxed")
+    retirement, top = scheduler.retirement, stack_for(scheduler, operator).top
+    earlier = operator.next = top.load("relaxed")
+    while not top.compare_exchange(earlier, operator, "seq_cst"):
+        earlier = operator.next = top.load("relaxed")
     # The janitor says that it is parking and then looks at the stack; this does the reverse. Both
     # are sequentially consistent, so at least one of them sees the other.
     parked = earlier is None and retirement.janitor_state.load("seq_cst") == _PARKED
@@ -41,36 +55,50 @@ def retire(scheduler: Scheduler, operator: Operator) -> None:
 
 
 @function
+def has_retired(scheduler: Scheduler) -> bool:
+    found = False
+    for number in range(RETIRED_STACKS):
+        found |= scheduler.retirement.stacks[number].top.load("seq_cst") is not None
+    return found
+
+
+@function
 def collect(scheduler: Scheduler) -> None:
     """Needs the GIL, and no lock may be held: finalizers run here."""
-    admission, retired = scheduler.admission, scheduler.retirement.operators
-    prefetch(retired)  # For writing, or the exchange below would fetch it a second time.
-    if retired.load("acquire") is not None:
-        admission.reclaimers.fetch_add(1, "relaxed")
-        outer = sync.swap_thread_local(scheduler.runtime.collecting_key, scheduler)
-        contexts.forget(scheduler)
-        batch = operator = retired.exchange(None, "acq_rel")
-        operators.prefetch_all(operator)
-        outwait_census(scheduler)
-        while operator is not None:
-            operators.prefetch_all(operator.next)
-            attempts = 0
-            while operator.stage.load("acquire") != FINISHED:
-                attempts = sync.back_off(attempts)
-            drop_references(operator)
-            operator = operator.next
-        sync.swap_thread_local(scheduler.runtime.collecting_key, outer)
-
-        sync.acquire(admission.lock)
-        while batch is not None:
-            ended, batch = batch, batch.next
-            if ended.kind < WAITER:
-                admission.ended[ended.outcome] += 1
-                backlog.remove(admission.backlog, ended)
-            arena.give_back(admission.arena, ended)
-        sync.release(admission.lock)
-        admission.reclaimers.fetch_add(-1, "release")
+    for number in range(RETIRED_STACKS):
+        retired = scheduler.retirement.stacks[number]
+        if retired.top.load("acquire") is not None:
+            collect_from(scheduler, retired)
     free_failures(scheduler.runtime)
+
+
+@function
+def collect_from(scheduler: Scheduler, retired: Retired) -> None:
+    admission = scheduler.admission
+    admission.reclaimers.fetch_add(1, "relaxed")
+    outer = sync.swap_thread_local(scheduler.runtime.collecting_key, scheduler)
+    contexts.forget(scheduler)
+    batch = operator = retired.top.exchange(None, "acq_rel")
+    operators.prefetch_all(operator)
+    outwait_census(scheduler)
+    while operator is not None:
+        operators.prefetch_all(operator.next)
+        attempts = 0
+        while operator.stage.load("acquire") != FINISHED:
+            attempts = sync.back_off(attempts)
+        drop_references(operator)
+        operator = operator.next
+    sync.swap_thread_local(scheduler.runtime.collecting_key, outer)
+
+    sync.acquire(admission.lock)
+    while batch is not None:
+        ended, batch = batch, batch.next
+        if ended.kind < WAITER:
+            admission.ended[ended.outcome] += 1
+            backlog.remove(admission.backlog, ended)
+        arena.give_back(admission.arena, ended)
+    sync.release(admission.lock)
+    admission.reclaimers.fetch_add(-1, "release")
 
 
 @function
@@ -176,13 +204,13 @@ def serve_as_janitor(scheduler: Scheduler) -> None:
     thread = py.PyEval_SaveThread()
     while state.load("seq_cst") != _DISMISSED:
         sync.park_for(parker, _JANITOR_DELAY)
-        if retirement.operators.load("relaxed") is not None:
+        if has_retired(scheduler):
             py.PyEval_RestoreThread(thread)
             collect(scheduler)
             thread = py.PyEval_SaveThread()
         elif state.compare_exchange(_WATCHING, _PARKED, "seq_cst"):
             trim(scheduler, _SLABS_KEPT_WHILE_IDLE)
-            missed = retirement.operators.load("seq_cst") is not None
+            missed = has_retired(scheduler)
             if not (missed and state.compare_exchange(_PARKED, _WATCHING, "seq_cst")):
                 sync.park(parker)
     py.PyEval_RestoreThread(thread)

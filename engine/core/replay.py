@@ -1,6 +1,7 @@
 """Admitting all the operators of a captured graph in one step.
 
-Python lays each out as a draft that borrows its references, and has merged repeated mentions.
+Python lays the steps out, with repeated mentions merged. Their requests are linked in private and
+join each variable's FIFO as one list, so the pusher and the workers do not fight over its lock.
 """
 
 from __future__ import annotations
@@ -22,6 +23,7 @@ from weftline.engine.core import (
     reclaim,
     stalls,
     sync,
+    variables,
 )
 from weftline.engine.core.drafts import MENTIONS_ON_STACK, Draft, Mention
 from weftline.engine.core.state import (
@@ -29,9 +31,11 @@ from weftline.engine.core.state import (
     FINISHED,
     READS,
     Chain,
+    Epoch,
     Operator,
     Owner,
     Queue,
+    Request,
     Scheduler,
 )
 from weftline.jit import cpython as py
@@ -44,12 +48,21 @@ RAISED, OUTDATED = -1, -2
 _FULL = -3
 
 
+class Model(Struct):
+    """One step. It borrows its references."""
+
+    operator: Inline[Operator]
+    mentions: Pointer[Inline[Mention]]
+    count: i64
+    is_root: bool  # No earlier step conflicts with it.
+
+
 class Plan(Struct):
-    steps: Pointer[Inline[Draft]]
+    steps: Pointer[Inline[Model]]
     count: i64
     nbytes: i64
     has_callables: bool
-    summary: Inline[Draft]  # Mentions each variable once.
+    summary: Inline[Draft]  # Mentions each variable once, with its number of writes as the mode.
     queues: Pointer[Queue]
     queue_count: i64
 
@@ -58,6 +71,7 @@ class Occasion(Struct):
     """What differs from one replay to the next. It borrows its objects."""
 
     group: Owner | None
+    epoch: Epoch
     context: Maybe
     probes: PyObject  # A tuple with a probe or `None` for each step, or an empty one.
     has_probes: bool
@@ -67,11 +81,11 @@ class Occasion(Struct):
 
 
 @function
-def claim(scheduler: Scheduler, variables: PyObject) -> None:
+def claim(scheduler: Scheduler, wanted: PyObject) -> None:
     """Make a tuple of Vars the engine's, or set the exception that a push would."""
     draft = stack(Draft)
     drafts.begin(draft, scheduler, stack_array(Inline[Mention], MENTIONS_ON_STACK))
-    if drafts.add_vars(draft, variables, READS) and admission.claim_variables(draft):
+    if drafts.add_vars(draft, wanted, READS) and admission.claim_variables(draft):
         admission.refuse_deleted(draft)
     drafts.end(draft, False)
 
@@ -116,14 +130,9 @@ def admit(plan: Plan, occasion: Occasion) -> i64:
     elif not build_all(plan, built):
         outcome = RAISED
     else:
-        epoch = epochs.join(state, parent, plan.count)
+        occasion.epoch = epochs.join(state, parent, plan.count)
         backlog.add(state.backlog, plan.count, plan.nbytes)
-        for position in range(plan.count):
-            operator = cast(Operator, operators.pop(built))
-            operator.epoch = epoch
-            complete(operator, occasion, position)
-            if admission.enqueue(scheduler, operator):
-                operators.append(ready, operator)
+        enqueue_all(plan, occasion, built, ready)
     sync.release(state.lock)
     parking.publish_all(ready)
     if outcome == RAISED:
@@ -161,6 +170,37 @@ def unbuild(scheduler: Scheduler, built: Chain) -> None:
 
 
 @function
+def enqueue_all(plan: Plan, occasion: Occasion, built: Chain, ready: Chain) -> None:
+    roots = stack(Chain)  # Held back until the end, so that they become ready in their order.
+    for position in range(plan.count):
+        operator = cast(Operator, operators.pop(built))
+        complete(operator, occasion, position)
+        admission.number(plan.summary.scheduler, operator)
+        for each in range(operator.request_count):
+            add_to_ring(operators.requests_of(operator)[each])
+        if plan.steps[position].is_root:
+            operator.waiting.store(operator.request_count + 1, "relaxed")
+            operators.append(roots, operator)
+    for position in range(plan.summary.count):
+        mention = plan.summary.mentions[position]
+        last, mention.variable.mention = cast(Request, mention.variable.mention), None
+        first, last.next = cast(Request, last.next), None
+        variables.request_in_turn(first, last, i32(mention.mode), ready)
+    while roots.first is not None:
+        variables.count_down(cast(Operator, operators.pop(roots)), ready)
+
+
+@function
+def add_to_ring(request: Request) -> None:
+    """The variable's `mention` is the last of the ring."""
+    last, request.variable.mention = request.variable.mention, request
+    if last is None:
+        request.next = request
+    else:
+        request.next, last.next = last.next, request
+
+
+@function
 def complete(operator: Operator, occasion: Occasion, position: i64) -> None:
     """Give a copy of a step references of its own, and what the occasion adds."""
     reclaim.retain_origin(operator.origin)
@@ -169,7 +209,7 @@ def complete(operator: Operator, occasion: Occasion, position: i64) -> None:
     for each in range(operator.request_count):
         py.Py_IncRef(py.carrier_of(operators.requests_of(operator)[each].variable))
     operator.owner, operator.origin.thread = occasion.group, occasion.thread
-    operator.tuning = occasion.tuning or operator.tuning
+    operator.epoch, operator.tuning = occasion.epoch, occasion.tuning or operator.tuning
     if operator.kind >= CALLABLE:
         operator.context = py.retain(cast(PyObject, occasion.context))
     if occasion.has_probes:

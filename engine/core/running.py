@@ -27,7 +27,7 @@ NativeFunction: TypeAlias = Callable[[object], i32]
 
 @function
 def run_native(operator: Operator, context: Context, worker: Worker | None) -> Failure | None:
-    prefetch(operator.queue.crew.scheduler.retirement)
+    prefetch(reclaim.stack_for(operator.queue.crew.scheduler, operator))
     if not failures.may_run(operator):
         return None
     error = probes.before(operator, worker)

@@ -58,8 +58,8 @@ def doze(scheduler: Scheduler, seen: i64, started: i64, spins_first: bool) -> No
             sync.offer_core()
         else:
             sync.nap(min(max(waited // 8, _SHORTEST_NAP), _LONGEST_NAP))
-        has_ended = scheduler.retirement.operators.load("relaxed") is not None
-        if has_ended or scheduler.admission.backlog.changes.load("relaxed") != seen:
+        has_changed = scheduler.admission.backlog.changes.load("relaxed") != seen
+        if has_changed or reclaim.has_retired(scheduler):
             return
 
 

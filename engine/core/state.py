@@ -91,12 +91,18 @@ class Origin(Struct):
 
 
 class Operator(Struct):
-    """One push. It belongs to its pusher, then to the worker that takes it, then to a reclaimer."""
+    """One push. It belongs to its pusher, then to the worker that takes it, then to a reclaimer.
+
+    Each paragraph is a cache line. A kernel's worker leaves the first alone.
+    """
 
     origin: Inline[Origin]
     arguments: Maybe
     converted: Maybe  # The arguments as the callee sees them, if that differs.
     context: Maybe  # A callable's `contextvars`.
+
+    entry: object  # A kernel's or Native's function. Once CANCELLED, the Failure that says so.
+    payload: object  # Its frame or payload, or a Signal for its end.
     probe: Probe | None  # Keeps its carrier alive.
     error: Atomic[Maybe]  # What a callable raised or `done` was given.
     sequence: i64  # Its place in the engine's one order of pushes.
@@ -108,8 +114,6 @@ class Operator(Struct):
     queue: Queue
     epoch: Epoch
     owner: Owner | None
-    entry: object  # A kernel's or Native's function. Once CANCELLED, the Failure that says so.
-    payload: object  # Its frame or payload, or a Signal for its end.
     waiting: Atomic[i32]  # Requests not yet granted. Once it runs: parties that have yet to end it.
     priority: i32
     request_count: i32
@@ -321,6 +325,7 @@ class Worker(Struct, align=CACHE_LINE):
     streak: i64  # Successors run in a row, ahead of operators that were ready before them.
     tuning: i64  # Of the kernel that it is running.
     may_move_at: i64  # See `placement.py`.
+    untold: i64  # Members of its operator's epoch that it has ended, and not yet subtracted.
     float_mode: Inline[FloatMode]  # Constant. A guest borrows it.
 
 
@@ -352,7 +357,7 @@ class Region(Struct):
     fault: Fault
 
 
-SIZE_STEP = 16
+SIZE_STEP = CACHE_LINE  # Neighbours in memory may be running on different cores.
 LARGEST_POOLED = 1024
 
 
@@ -402,10 +407,17 @@ class Admission(Struct, align=CACHE_LINE):
     arena: Inline[Arena]
 
 
+RETIRED_STACKS = 8
+
+
+class Retired(Struct, align=CACHE_LINE):
+    top: Atomic[Operator | None]
+
+
 class Retirement(Struct, align=CACHE_LINE):
     """The workers' side of a scheduler: lock-free stacks, emptied whole or by one thread."""
 
-    operators: Atomic[Operator | None]
+    stacks: Annotated[Pointer[Inline[Retired]], Length(RETIRED_STACKS)]  # By the worker's number.
     failures: Atomic[Failure | None]
     janitor_state: Atomic[i32]
     janitor_parker: object

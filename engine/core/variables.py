@@ -48,6 +48,20 @@ def request(wanted: Request) -> bool:
 
 
 @function
+def request_in_turn(first: Request, last: Request, writes: i32, ready: Chain) -> None:
+    """Join the FIFO with a whole list, and add the operators that this makes ready to the chain."""
+    variable = first.variable
+    sync.acquire(variable.lock)
+    variable.pending_writes.store(variable.pending_writes.load("relaxed") + writes, "release")
+    if variable.last is None:
+        variable.first = first
+    else:
+        variable.last.next = first
+    variable.last = last
+    grant_and_unlock(variable, ready)
+
+
+@function
 def release(held: Request, ready: Chain) -> None:
     """Give a variable up, and add the operators that this makes ready to the chain."""
     variable = held.variable
