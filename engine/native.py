@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import operator
+import os
 from collections.abc import Callable
 from typing import Any, Self, final
 
@@ -18,13 +19,15 @@ class Native(memory.carrier(NativeState)):  # type: ignore[misc]
     """A C function `int fn(void *payload)`, run without the GIL. A non-zero result is a failure.
 
     Addresses are integers or ctypes pointers. `deleter(payload)`, a C function or a Python one,
-    runs once, when this object is unreferenced and its last operator has ended.
+    runs once, when this object is unreferenced and its last operator has ended. The child of a
+    fork does not run it.
     """
 
     __module__ = "weftline.engine"
-    __slots__ = ("__weakref__", "_deleter", "_given")
+    __slots__ = ("__weakref__", "_deleter", "_given", "_process")
     _deleter: Callable[[], object] | None
     _given: tuple[object, ...]
+    _process: int
 
     def __new__(cls, address: Any, payload: Any = 0, *, deleter: Any = None) -> Self:
         function, data = _function_address("address", address), _address("payload", payload)
@@ -34,11 +37,12 @@ class Native(memory.carrier(NativeState)):  # type: ignore[misc]
         native: Self = super().__new__(cls)
         state = memory.payload(NativeState, native)
         state.function, state.payload = function, data
+        native._process = os.getpid()
         native._given, native._deleter = given, deleter and functools.partial(deleter, data)
         return native
 
-    def __del__(self) -> None:
-        if self._deleter is not None:
+    def __del__(self, getpid: Callable[[], int] = os.getpid) -> None:  # `os` may be gone by then.
+        if self._deleter is not None and self._process == getpid():
             self._deleter()
 
     def __repr__(self) -> str:
