@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import collections
 import ctypes
-import functools
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -71,7 +70,7 @@ class Entry:
         self.modes: dict[Var, int] = {var: mode for var, mode in pairs if mode}
         self.ahead: dict[Entry, Var] = {}
 
-    @functools.cached_property
+    @property
     def name(self) -> str:
         return "partition" if self.kind == BRIDGE else name_of(self._callee, self._name)
 
