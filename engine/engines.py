@@ -327,7 +327,8 @@ class Engine(_Base):  # type: ignore[misc,valid-type]
                 self._drain(FOREVER)
         compiled.collect(self._address)
         self._courier.deliver()
-        self._ledger.raise_pushed(sequence)
+        if self._settings().mode == "naive":  # And not just short of threads.
+            self._ledger.raise_pushed(sequence)
 
     def _serve_inline(self) -> None:
         self._pools.run_inline_queues()
