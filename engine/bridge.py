@@ -7,11 +7,13 @@ from weftline.engine import (
     capturing,
     compiled,
     dependencies,
+    endings,
     explanations,
+    forking,
     futures,
     graphs,
     hooks,
-    lifecycle,
+    ownership,
     probes,
     shuffling,
     threads,
@@ -23,7 +25,7 @@ from weftline.engine.asynchronous import Done
 from weftline.engine.core import refusals
 from weftline.engine.core.parameters import Parameters
 from weftline.engine.engines import Engine
-from weftline.engine.errors import DeadlockError, EngineError
+from weftline.engine.errors import CancelledError, DeadlockError, EngineError
 from weftline.engine.groups import Group
 from weftline.engine.ledger import FailureHandle, open_group
 from weftline.engine.native import Native
@@ -51,6 +53,8 @@ _REFUSALS: dict[int, tuple[type[Exception], str]] = {
     refusals.WRONG_NBYTES: (ValueError, "nbytes must be from 0 to 2**48, got {0!r}"),
     refusals.CAPTURING: (EngineError, capturing.REFUSAL),
     refusals.CLOSED: (EngineError, "the engine is closed"),
+    refusals.EXITING: (CancelledError, "the process is exiting, and its work has been cancelled"),
+    refusals.FORKED: (EngineError, waiting.FORKED),
     refusals.WAITS_FOR_ITSELF: (
         DeadlockError,
         "an operator cannot wait for all of its engine's work, which includes itself",
@@ -93,7 +97,8 @@ def connect() -> None:
         "scope": hooks._scope,
         "refuse": _refuse,
         "route": Engine._route,
-        "adopt": lifecycle.adopt,
+        "adopt": ownership.adopt,
+        "end_forked_child": endings.end_forked_child,
         "number_thread": threads.number_thread,
         "vars_of": dependencies.vars_of,
         "holders_in": dependencies.holders_in,
@@ -117,3 +122,5 @@ def connect() -> None:
         "conclude_wait": Engine._conclude_wait,
     }
     memory.pin(compiled.runtime, objects)
+    forking.watch()
+    endings.watch()

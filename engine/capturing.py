@@ -1,6 +1,5 @@
 """Whether the calling thread's pushes are being recorded, and into which graph."""
 
-import os
 import threading
 from typing import Any
 
@@ -32,4 +31,8 @@ def switch(graph: object) -> None:
         compiled.runtime.has_captures = bool(_graphs)
 
 
-os.register_at_fork(after_in_child=_lock._at_fork_reinit)  # type: ignore[attr-defined]
+def forget_other_threads() -> None:
+    """For the child of a fork."""
+    _lock._at_fork_reinit()  # type: ignore[attr-defined]
+    _graphs.clear()
+    switch(current())

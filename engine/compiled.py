@@ -12,6 +12,7 @@ from weftline.engine.core import (
     census,
     control,
     handover,
+    inheritance,
     mail,
     owners,
     parking,
@@ -41,6 +42,7 @@ library = Library(
         *(admission.seal, parking.dismiss, variables.is_in_use),
         *(blocking.hold, blocking.ask_to_resume, blocking.await_place, census.take),
         *(owners.close, owners.is_over, cancellation.cancel_all, cancellation.cancel_promised),
+        *(inheritance.create_failure, inheritance.take_value, waits.watch_all),
         *(mail.ring, mail.await_bell, mail.take),
         *(replay.claim, replay.replay, bridges.split, variables.split_unowned),
         *(control.deallocate_engine, variables.deallocate_var, owners.deallocate_owner),
@@ -50,6 +52,7 @@ library = Library(
 )
 
 await_owner = library.callable(waits.await_owner)
+watch_all = library.callable(waits.watch_all)
 await_signal = library.callable(signals.wait)
 serve_native = library.callable(worker.serve_native, release_gil=True)
 serve_callables = library.callable(worker.serve_callables)
@@ -76,6 +79,8 @@ close_group = library.callable(owners.close)
 is_over = library.callable(owners.is_over)
 cancel_all = library.callable(cancellation.cancel_all)
 cancel_promised = library.callable(cancellation.cancel_promised)
+create_failure = library.callable(inheritance.create_failure)
+take_value = library.callable(inheritance.take_value)
 ring = library.callable(mail.ring)
 await_bell = library.callable(mail.await_bell, release_gil=True)
 take_mail = library.callable(mail.take)

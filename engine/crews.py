@@ -44,7 +44,8 @@ class Crew:
         self.state = crew = self.queue.crew
         crew.scheduler, crew.size = ctypes.addressof(scheduler), len(duty.numbers)
         crew.tuning, crew.cores = TUNINGS.index(options.tuning), options.cores
-        crew.thread_limit, crew.is_inline = options.thread_limit, options.mode == "naive"
+        crew.thread_limit = options.thread_limit
+        crew.is_inline = crew.is_naive = options.mode == "naive"
         self._is_staffed = False
         self._reserve: list[threading.Lock] = []  # Each is held, and a thread waits for it.
         # Only a shuffled crew uses these two.
@@ -55,9 +56,10 @@ class Crew:
         return f"weftline-{self.duty.pool}-{number}"
 
     @property
-    def is_idle(self) -> bool:
-        places = min(self.state.size, len(self.threads))
-        return bool(self.state.is_dismissed or self.state.sleeping >= places)
+    def awake(self) -> int:
+        """Roughly, how many of its threads are neither asleep nor in reserve."""
+        alive = sum(thread.is_alive() for thread in dict(self.threads).values())
+        return int(alive - self.state.sleeping - len(self._reserve))
 
     def staff(self) -> None:
         if not self._is_staffed:

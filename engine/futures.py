@@ -12,7 +12,7 @@ import ctypes
 import threading
 import weakref
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NoReturn, final
+from typing import TYPE_CHECKING, Any, NoReturn, cast, final
 
 from weftline.engine import capturing, compiled, ledger
 from weftline.engine.core.owners import deallocate_owner
@@ -28,6 +28,8 @@ from weftline.jit import memory
 if TYPE_CHECKING:
     from weftline.engine.engines import Engine
 
+_living: set[weakref.ref[Future]] = set()
+
 
 class Promise(compiled.carrier(Owner, deallocate_owner)):  # type: ignore[misc]
     is_promise = True
@@ -36,7 +38,8 @@ class Promise(compiled.carrier(Owner, deallocate_owner)):  # type: ignore[misc]
         self.engine = engine
         self.var = Var("result of submit", empty=True)
         self.delivery = threading.RLock()
-        self.future: Callable[[], Future | None] = weakref.ref(future)
+        self.future = weakref.ref(future, _living.discard)
+        self.is_inherited = False  # From the parent of this process, whose locks may be held.
         self.kept: list[Future] = []
         self._returned: list[Any] = []
         self._record: Record | None = None
@@ -61,16 +64,10 @@ class Promise(compiled.carrier(Owner, deallocate_owner)):  # type: ignore[misc]
     def _engines_used(self) -> list[Engine]:
         return [self.engine]
 
-    def is_over(self) -> bool:
-        """In the child of a fork it is, since the operator stayed in the parent."""
-        return self.is_inherited() or compiled.is_over(self.address)
-
-    def is_inherited(self) -> bool:
-        return bool(self.state.scheduler != self.engine._address)
-
     def failure(self) -> tuple[Record, Evidence] | None:
         """Its operator's, or the earliest one that skipped that. It is over."""
-        self.engine._ledger.absorb()
+        if not self.is_inherited:
+            self.engine._ledger.absorb()
         record = self._record
         if record is None and self.state.blame:
             *_, record = ledger.blamed(self.state.blame)
@@ -105,6 +102,7 @@ class Future(concurrent.futures.Future[Any]):
         self.__engine_var__ = self._promise.var
         self._failure: tuple[Record, Evidence] | None = None
         self._notification = threading.Lock()
+        _living.add(self._promise.future)
 
     def result(self, timeout: float | None = None) -> Any:
         try:
@@ -118,7 +116,7 @@ class Future(concurrent.futures.Future[Any]):
     def exception(self, timeout: float | None = None) -> BaseException | None:
         capturing.refuse()
         self._wait(in_nanoseconds(timeout))
-        if self._failure is None or self._promise.is_inherited():
+        if self._failure is None or self._promise.is_inherited:
             return super().exception()
         record, evidence = self._failure
         if record.cancelled:
@@ -130,7 +128,7 @@ class Future(concurrent.futures.Future[Any]):
     def cancel(self) -> bool:
         """Cancel the operator unless it has started, and give whether it is now cancelled."""
         promise = self._promise
-        if not promise.is_inherited():
+        if not promise.is_inherited:
             compiled.cancel_promised(promise.engine._address, promise.address)
         return self.cancelled()
 
@@ -141,7 +139,7 @@ class Future(concurrent.futures.Future[Any]):
         return bool(self._promise.state.has_started) and not self.done()
 
     def done(self) -> bool:
-        if not super().done() and self._promise.is_over():
+        if not super().done() and compiled.is_over(self._promise.address):
             self._settle()
         return super().done()
 
@@ -156,7 +154,7 @@ class Future(concurrent.futures.Future[Any]):
 
     def _wait(self, nanoseconds: int) -> None:
         promise = self._promise
-        if not promise.is_inherited():
+        if not promise.is_inherited:
             compiled.await_owner(promise.engine._address, promise.address, nanoseconds)
         self._settle()
 
@@ -166,8 +164,6 @@ class Future(concurrent.futures.Future[Any]):
         if super().done():
             return
         with contextlib.suppress(concurrent.futures.InvalidStateError):
-            if promise.is_inherited():
-                return self.set_exception(EngineError("the operator stayed in the parent process"))
             self._failure = failure = promise.failure()
             if failure is None:
                 self.set_result(promise.value())
@@ -175,6 +171,28 @@ class Future(concurrent.futures.Future[Any]):
                 self.set_exception(failure[1].cause)
             elif super().cancel() and self._notification.acquire(blocking=False):
                 self.set_running_or_notify_cancel()
+
+    def _inherit(self) -> None:
+        """In the child of a fork: take on what outcome it has, and tell none of the parent's."""
+        promise, base = self._promise, cast(Any, self)
+        promise.is_inherited = True
+        base._condition._at_fork_reinit()
+        if super().done():
+            return
+        memory.immortal(base._done_callbacks)
+        base._done_callbacks, base._waiters, self._notification = [], [], threading.Lock()
+        blamed = [*ledger.blamed(promise.state.blame)]
+        has_succeeded = promise.var.version and not state_of(promise.var).pending_writes
+        if has_succeeded or promise._record or (blamed and all(blamed)):
+            self._settle()
+        else:
+            self.set_exception(EngineError("the operator stayed in the parent process"))
+
+
+def settle_in_child() -> None:
+    for reference in [*_living]:
+        if (future := reference()) is not None:
+            future._inherit()
 
 
 def with_results(arguments: tuple[object, ...]) -> tuple[object, ...]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
-import os
 import weakref
 from types import TracebackType
 from typing import TYPE_CHECKING, NoReturn, Self, final
@@ -203,16 +202,19 @@ def _sweep() -> None:
         group._let_go()
 
 
-def _empty_in_child() -> None:
-    """A block that is open across a fork goes on in the child, with none of its operators."""
+def empty_in_child(thread: int, host: int) -> None:
+    """A block that is open across a fork goes on in the child, with none of its operators.
+
+    The arguments are the number that the forking thread had, and what it was running.
+    """
+    memory.immortal([*_abandoned, *(dict(group._bulletins) for group in _open)])
     _abandoned.clear()
     for group in _open:
         state = group._state
+        if (state.thread, state.host) == (thread, host):
+            state.thread, state.host = threads.current_number(), 0
         state.members, state.lock.held = int(state.thread != 0), 0
         state.signals = state.blame = state.cancellation = 0
         group._engines.clear()
         group._bulletins.clear()
         group._failures.clear()
-
-
-os.register_at_fork(after_in_child=_empty_in_child)

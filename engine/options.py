@@ -16,6 +16,8 @@ MAX_PENDING, MAX_PENDING_BYTES = 65536, 2**30
 _SWITCH = ("0", "1", "false", "true", "no", "yes", "off", "on")
 _LONGEST_TIMEOUT = 10**9  # Seconds. Anything longer would overflow the core's clock.
 
+has_exited = False  # From then on nothing would finish the work of a new thread.
+
 
 class Choices(NamedTuple):
     """What a caller asked for. For the first three, None leaves it to the environment."""
@@ -47,6 +49,8 @@ def resolve(choices: Choices | None = None) -> Options:
     if mode is None:
         mode = _choice_from_environment("WEFTLINE_MODE", MODES)
     mode = check_choice("mode", mode, MODES)
+    if has_exited:
+        mode = "naive"
     if workers is None:
         workers = _workers_from_environment() or cores
     if check is None:

@@ -48,7 +48,7 @@ class Record:
     particular it does not hold the cause, whose traceback may lead back to the variable.
     """
 
-    def __init__(self, failure: Any, parts: Parts, cause: BaseException, crew: Crew) -> None:
+    def __init__(self, failure: Any, parts: Parts, cause: BaseException, crew: Crew | None) -> None:
         self.address = ctypes.addressof(failure)
         self.sequence: int = failure.sequence
         self.epoch: int = failure.epoch
@@ -66,7 +66,7 @@ class Record:
         self._stack: list[Place] = parts.inherited._stack if parts.inherited else _stack_of(cause)
         self._pushed_at = place_in(parts.code, failure.origin.offset)
         self._runner = "the pushing thread"
-        if failure.worker:
+        if crew is not None and failure.worker:
             self._runner = f"worker {crew.name_of(failure.worker)}"
 
     def remember(self, cause: BaseException) -> None:

@@ -4,7 +4,7 @@ import os
 import threading
 from collections.abc import Sequence
 
-from weftline.engine import compiled, lifecycle
+from weftline.engine import compiled, ownership
 from weftline.engine.engines import open_engines
 from weftline.engine.variables import Var, parts_of, state_of
 
@@ -27,7 +27,7 @@ def split(old: Sequence[Var], parts: Sequence[Var]) -> None:
                 compiled.split(engine._address, whole, parts)
             else:
                 for var in whole:
-                    lifecycle.release(var)
+                    ownership.release(var)
                     compiled.split_unowned(var)  # If a push has just claimed it, we go round again.
 
 

@@ -7,6 +7,8 @@ from weftline.engine.core.state import SPLIT, Variable
 from weftline.engine.core.variables import deallocate_var
 from weftline.jit import memory
 
+left_in_parent: set[int] = set()  # The identities that engines had before a fork.
+
 
 class Var(compiled.carrier(Variable, deallocate_var)):  # type: ignore[misc]
     """A dependency token. It holds no data: it stands for whatever its operators agree on.
@@ -42,7 +44,8 @@ class Var(compiled.carrier(Variable, deallocate_var)):  # type: ignore[misc]
     @property
     def ready(self) -> bool:
         """Whether no write is pending."""
-        return not any(state_of(part).pending_writes for part in parts_of(self))
+        states = map(state_of, parts_of(self))
+        return not any(x.pending_writes and x.engine not in left_in_parent for x in states)
 
     def __repr__(self) -> str:
         return f"<Var at {id(self):#x}>" if self._name is None else f"<Var {self._name!r}>"

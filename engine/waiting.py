@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
+import threading
 import time
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 from weftline.engine import compiled, crews, deadlocks, explanations, threads, workers
@@ -11,7 +14,7 @@ from weftline.engine.census import Target
 from weftline.engine.core import state
 from weftline.engine.core.blocking import deallocate_signal_handle
 from weftline.engine.core.sync import FOREVER, MILLISECOND, SECOND
-from weftline.engine.errors import DeadlockError
+from weftline.engine.errors import DeadlockError, EngineError
 from weftline.jit import memory
 
 if TYPE_CHECKING:
@@ -20,6 +23,8 @@ if TYPE_CHECKING:
 _FIRST_LOOK, _LONGEST_BETWEEN_LOOKS = 5 * MILLISECOND, 200 * MILLISECOND  # For a deadlock.
 # How long a worker waits for its place back. What has that may need a lock which this one holds.
 _MOST_PATIENCE, _LEAST_PATIENCE = SECOND, 50 * MILLISECOND
+
+FORKED = "the process forked during this call, which goes on only in the parent"
 
 
 class Wait(compiled.carrier(state.SignalHandle, deallocate_signal_handle)):  # type: ignore[misc]
@@ -48,6 +53,17 @@ class Wait(compiled.carrier(state.SignalHandle, deallocate_signal_handle)):  # t
 
 current: dict[Wait, None] = {}
 os.register_at_fork(after_in_child=current.clear)
+_this_thread = threading.local()
+
+
+@contextlib.contextmanager
+def supervised(look: Callable[[], None]) -> Iterator[None]:
+    """This thread's watchful waits call `look` several times a second, and end if it raises."""
+    _this_thread.look = look
+    try:
+        yield
+    finally:
+        del _this_thread.look
 
 
 def wait_watchfully(engine: Engine, signal: int, deadline: int) -> bool:
@@ -66,6 +82,10 @@ def wait_watchfully(engine: Engine, signal: int, deadline: int) -> bool:
                 deadlocks.look(current)
             if wait.deadlock is not None:
                 raise DeadlockError(wait.deadlock)
+            if wait not in current:
+                raise EngineError(FORKED)
+            if look := getattr(_this_thread, "look", None):
+                look()
             period = min(2 * period, _LONGEST_BETWEEN_LOOKS)
     finally:
         crew = wait.crew if has_stand_in else None

@@ -64,6 +64,12 @@ def prepare(device: Device) -> None:
         raise failure
 
 
+def forget_preparations() -> None:
+    """For the child of a fork: the states are the parent's, to use and to finalize."""
+    memory.immortal([*_this_thread.outcomes.values()])
+    _this_thread.outcomes.clear()
+
+
 def try_to_prepare(device: Device) -> bool:
     with contextlib.suppress(BaseException):
         prepare(device)

@@ -84,6 +84,7 @@ def push_as(
         and (promise is None or prepare_promise(draft, promise))
         and origins.note(runtime, draft.operator.origin, verb >= _DELETE)
         and route(draft, given)
+        and (not runtime.is_cancelling or refusals.is_spared(runtime, draft.operator.runs_always))
     )
     if going and runtime.has_captures:
         graph = py.call(runtime.capturing, None)

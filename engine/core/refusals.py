@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from weftline.engine.core import operators
 from weftline.engine.core.state import Runtime
 from weftline.jit import cpython as py
 from weftline.jit import function
@@ -25,7 +26,9 @@ from weftline.jit.lowlevel import i64
     CLOSED,
     CAPTURING,
     WAITS_FOR_ITSELF,
-) = range(16)
+    EXITING,
+    FORKED,
+) = range(18)
 
 
 @function
@@ -43,3 +46,12 @@ def is_not_capturing(runtime: Runtime) -> bool:
         return True
     graph = py.call(runtime.capturing, None)
     return py.succeeded(graph) and (graph is runtime.known.none or refuse(runtime, CAPTURING, None))
+
+
+@function
+def is_spared(runtime: Runtime, runs_always: bool) -> bool:
+    """Whether a push may be made. While an exit cancels work, operators may only clean up."""
+    running = operators.innermost(runtime) if runtime.is_cancelling else None
+    if running is None or runs_always or running.operator.runs_always:
+        return True
+    return refuse(runtime, EXITING, None)

@@ -21,6 +21,7 @@ from weftline.engine.core import (
     parking,
     probes,
     reclaim,
+    refusals,
     stalls,
     sync,
     variables,
@@ -96,7 +97,7 @@ def replay(plan: Plan, observers: PyObject) -> i64:
     scheduler, occasion = plan.summary.scheduler, stack(Occasion)
     runtime, forced = scheduler.runtime, py.value_of(scheduler.runtime.forced_tuning)
     occasion.probes, occasion.thread = observers, origins.number_thread(runtime)
-    if occasion.thread == 0:
+    if occasion.thread == 0 or not refusals.is_spared(runtime, False):
         return RAISED
     occasion.has_probes = py.PyTuple_Size(observers) != 0
     occasion.tuning = u8(0 if forced is None else py.as_integer(forced))

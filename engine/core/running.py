@@ -8,6 +8,7 @@ from typing import TypeAlias, cast
 from weftline.engine.core import (
     completion,
     failures,
+    inheritance,
     mail,
     operators,
     owners,
@@ -53,6 +54,7 @@ def call_native(operator: Operator, context: Context) -> i32:
         return status
     activation = operators.activate(operator, stack(Activation))
     status = cast(NativeFunction, operator.entry)(operator.payload)
+    inheritance.end_if_forked(operator.queue.crew.scheduler, None)
     operators.deactivate(activation)
     return status
 
@@ -84,6 +86,7 @@ def call(operator: Operator, worker: Worker | None) -> bool:
     operator.waiting.store(1, "relaxed")
     if context is None or not keep_result(operator, call_within(context, operator)):
         completion.add_error(operator, py.take_exception())
+    inheritance.end_if_forked(operator.queue.crew.scheduler, operator.error.load("relaxed"))
     py.Py_DecRef(context)
     if operator.kind == CALLABLE:
         reclaim.drop_arguments(operator)  # While they are in this core's cache.

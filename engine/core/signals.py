@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import cast
 
-from weftline.engine.core import forkjoin, guests, poison, sync
+from weftline.engine.core import forkjoin, guests, inheritance, poison, sync
 from weftline.engine.core.state import (
     FIRED,
     PENDING,
@@ -75,7 +75,9 @@ def wait(signal: Signal, deadline: i64, serving: Scheduler | None) -> i64:
         py.PyEval_RestoreThread(thread)
         if has_fired(signal):
             break
-        if py.PyErr_CheckSignals() != 0 or (serves and not serve_inline(cast(Scheduler, serving))):
+        if inheritance.is_interrupted(serving):
+            return INTERRUPTED
+        if serves and not serve_inline(cast(Scheduler, serving)):
             return INTERRUPTED
         if sync.now() >= deadline and not has_fired(signal):
             return TIMED_OUT

@@ -6,7 +6,16 @@ the two in lockstep; while it naps, a batch of operators ends.
 
 from __future__ import annotations
 
-from weftline.engine.core import backlog, blocking, epochs, operators, reclaim, signals, sync
+from weftline.engine.core import (
+    backlog,
+    blocking,
+    epochs,
+    inheritance,
+    operators,
+    reclaim,
+    signals,
+    sync,
+)
 from weftline.engine.core.state import Scheduler
 from weftline.engine.core.sync import MICROSECOND, MILLISECOND, SECOND
 from weftline.jit import cpython as py
@@ -35,7 +44,7 @@ def await_change(scheduler: Scheduler, seen: i64) -> bool:
         return False
     while True:
         reclaim.collect(scheduler)
-        if py.PyErr_CheckSignals() != 0:
+        if inheritance.is_interrupted(scheduler):
             return False
         sync.acquire(admission.lock)
         if admission.backlog.changes.load("relaxed") == seen and sync.now() > started + _PATIENCE:

@@ -297,6 +297,7 @@ class Crew(Struct, align=CACHE_LINE):
     cores: i64
     thread_limit: i64  # For one kernel.
     is_inline: bool  # It has no workers: pushers run its operators.
+    is_naive: bool  # It is inline by choice, and not for want of threads.
     is_sealed: bool  # It admits no more. Guarded by the admission lock.
     sleeping: Atomic[i32]  # These two are changed under the queue's lock.
     is_dismissed: Atomic[u8]
@@ -501,6 +502,7 @@ class Runtime(Struct):
     has_scopes: bool
     has_listeners: bool
     has_wrappers: bool  # Other packages than this one are in `is_wrapper`.
+    is_cancelling: bool  # At exit. See `refusals.is_spared`.
     layout: i64  # Changes when arrays get other variables.
 
     var_type: PyObject
@@ -528,6 +530,7 @@ class Runtime(Struct):
     refuse: Callback
     route: Callback
     adopt: Callback
+    end_forked_child: Callback
     number_thread: Callback
     vars_of: Callback
     holders_in: Callback

@@ -70,6 +70,14 @@ def drain(engine: PyObject, passed: Pointer[PyObject], count: i64) -> Maybe:
 
 
 @function
+def watch_all(scheduler: Scheduler) -> Signal:
+    """Fires when all that was pushed so far has ended. It is for the exit, and is never freed."""
+    signal = signals.create()
+    epochs.close(scheduler.admission, signal)
+    return signal
+
+
+@function
 def await_owner(scheduler: Scheduler, owner: Owner, nanoseconds: PyObject) -> None:
     """It may set an exception."""
     signal, deadline = owners.watch(owner), deadline_after(nanoseconds)

@@ -132,7 +132,7 @@ def run_inline(operator: Operator) -> bool:
     """For a thread that holds the GIL and is no worker. On Ctrl-C, sets it and gives False."""
     if operator.kind == RESUMPTION:
         blocking.step_down(operator)
-    elif operator.kind != ASYNCHRONOUS:
+    elif operator.kind != ASYNCHRONOUS or not operator.queue.crew.is_naive:
         run_any(operator)
     else:
         operator.payload = ended = signals.create()
