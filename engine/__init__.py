@@ -13,6 +13,7 @@ from weftline.engine.futures import Future
 from weftline.engine.graphs import Graph
 from weftline.engine.groups import Group
 from weftline.engine.native import Native
+from weftline.engine.partitioning import partition
 from weftline.engine.variables import Var
 from weftline.engine.workers import current_worker
 
@@ -37,6 +38,7 @@ __all__ = [
     "devices",
     "gpu",
     "hooks",
+    "partition",
     "pending",
     "push",
     "push_async",

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from typing import cast
 
-from weftline.engine.core import reclaim
+from weftline.engine.core import reclaim, views
 from weftline.engine.core.state import READS, Operator, Scheduler, Variable
 from weftline.jit import cpython as py
 from weftline.jit import function
@@ -101,28 +101,10 @@ def add(draft: Draft, holder: PyObject, mode: i64) -> bool:
     if type_ is runtime.var_type:
         return add_var(draft, holder, mode)
     if type_ is runtime.known.array_type:
-        variables = known_variables(draft.scheduler, holder)
+        variables = views.known_variables(runtime, holder)
         if variables is not None:
-            return add_vars(draft, variables, mode)
+            return add_result(draft, variables, mode)
     return add_result(draft, py.call(runtime.vars_of, holder), mode)
-
-
-@function
-def known_variables(scheduler: Scheduler, array: PyObject) -> Maybe:
-    """Borrowed. None, with no exception, for memory that has not been seen before."""
-    runtime = scheduler.runtime
-    while True:
-        base = py.PyObject_GetAttr(array, runtime.base_name)
-        py.Py_DecRef(base)  # The array keeps it.
-        if base is None or py.type_of(base) is not runtime.known.array_type:
-            break
-        array = base
-    key = py.PyLong_FromLongLong(cast(i64, array))
-    if base is None or key is None:
-        py.PyErr_Clear()
-    variables = None if key is None else py.look_up(runtime.array_variables, key)
-    py.Py_DecRef(key)
-    return variables
 
 
 @function
