@@ -1,14 +1,15 @@
 """A tiled Cholesky factorisation, written as a sequential loop and run in parallel by the engine.
 
 `steps` is the algorithm. `factorise` pushes those steps, and `factorise_serially` calls them in
-turn. Nothing here says what may overlap: the engine finds that from the tiles each step touches.
+turn. Nothing here says what may overlap: the factor is partitioned, so the engine finds that from
+the views that each step is given.
 
 NumPy has no triangular solve, so a panel is multiplied by the inverse of its diagonal tile. That
 loses accuracy if the tile is badly conditioned; this is an example, and no substitute for LAPACK.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import numpy.typing as npt
@@ -16,19 +17,7 @@ from threadpoolctl import threadpool_limits
 
 from weftline import engine, jit
 
-Matrix = npt.NDArray[np.float64]
-
-
-class Tile:
-    """A block of a matrix, with a Var of its own: otherwise all views of one array share a Var."""
-
-    def __init__(self, name: str, view: Matrix) -> None:
-        self.view = view
-        self.__engine_var__ = engine.Var(name)
-
-    def __engine_array__(self) -> Matrix:
-        """What an operator receives when the tile is among its `args`."""
-        return self.view
+Matrix = npt.NDArray[np.floating[Any]]
 
 
 class Step(NamedTuple):
@@ -36,8 +25,8 @@ class Step(NamedTuple):
 
     row: int
     function: Callable[..., object]
-    target: Tile
-    sources: tuple[Tile, ...] = ()
+    target: Matrix
+    sources: tuple[Matrix, ...] = ()
 
 
 def factorise(matrix: Matrix, tile_size: int, devices: Sequence[engine.Device]) -> Matrix:
@@ -45,50 +34,61 @@ def factorise(matrix: Matrix, tile_size: int, devices: Sequence[engine.Device]) 
 
     A matrix that is not positive definite raises `OperatorError`, caused by `LinAlgError`.
     """
-    factor = np.zeros(matrix.shape)
+    factor = _blank_factor(matrix, tile_size)
+    engine.partition(factor, tile_size)  # `matrix` needs no tiles: it is only read.
     # The engine supplies the parallelism, and BLAS's own threads would only compete with it.
     with threadpool_limits(1, user_api="blas"):
-        for step in steps(matrix, factor, tile_size):
-            engine.push(
-                step.function,
-                reads=step.sources,
-                writes=[step.target],
-                args=(step.target, *step.sources),
-                device=devices[step.row % len(devices)],
-                priority=-step.row,  # The top rows hold the next panel, which the rest wait for.
-            )
+        push_each(steps(matrix, factor, tile_size), engine.push, devices)
         engine.waitall()
     return factor
 
 
+def push_each(
+    steps: Iterable[Step], push: Callable[..., None], devices: Sequence[engine.Device]
+) -> None:
+    for row, function, target, sources in steps:
+        push(
+            function,
+            reads=sources,
+            writes=[target],
+            args=(target, *sources),
+            device=devices[row % len(devices)],
+            priority=-row,  # The top rows hold the next panel, which the rest wait for.
+        )
+
+
 def factorise_serially(matrix: Matrix, tile_size: int) -> Matrix:
     """The same steps on this thread alone, to tell what the engine adds from what tiling does."""
-    factor = np.zeros(matrix.shape)
+    factor = _blank_factor(matrix, tile_size)
     with threadpool_limits(1, user_api="blas"):
         for step in steps(matrix, factor, tile_size):
-            step.function(step.target.view, *(source.view for source in step.sources))
+            step.function(step.target, *step.sources)
     return factor
 
 
-def steps(matrix: Matrix, factor: Matrix, tile_size: int) -> Iterator[Step]:
-    """The steps that fill in `factor`, which starts as zeros, in an order that is correct."""
+def _blank_factor(matrix: Matrix, tile_size: int) -> Matrix:
     if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1]:
         raise ValueError(f"expected a square matrix, got shape {matrix.shape}")
     if tile_size < 1:
         raise ValueError(f"tile_size must be 1 or more, got {tile_size}")
+    return np.zeros(matrix.shape, np.float32 if matrix.dtype == np.float32 else np.float64)
+
+
+def steps(matrix: Matrix, factor: Matrix, tile_size: int) -> Iterator[Step]:
+    """The steps that fill in `factor`, which starts as zeros, in an order that is correct."""
     spans = [slice(start, start + tile_size) for start in range(0, len(matrix), tile_size)]
 
     tiles = {}
     for i, rows in enumerate(spans):
         for j, columns in enumerate(spans[: i + 1]):
-            tiles[i, j] = Tile(f"L[{i},{j}]", factor[rows, columns])
-            yield Step(i, load, tiles[i, j], (Tile(f"A[{i},{j}]", matrix[rows, columns]),))
+            tiles[i, j] = factor[rows, columns]
+            yield Step(i, load, tiles[i, j], (matrix[rows, columns],))
 
     for k in range(len(spans)):
         diagonal, below = tiles[k, k], range(k + 1, len(spans))
         yield Step(k, factorise_diagonal, diagonal)
         if below:
-            inverse = Tile(f"inverse[{k}]", np.zeros(diagonal.view.shape))
+            inverse = np.zeros_like(diagonal)
             yield Step(k, invert_lower, inverse, (diagonal,))
         for i in below:
             yield Step(i, solve_panel, tiles[i, k], (inverse,))
