@@ -12,11 +12,11 @@ import pytest
 
 from weftline.engine import Engine, Var
 from weftline.engine.core import sync, tuning
-from weftline.tools import bench
+from weftline.tools import bench, cholesky
 from weftline.tools.bench import command, idle, loops
 from weftline.tools.bench.gate import gate
 from weftline.tools.bench.harness import Case, Missing, Peer, WrongResult, check, measure
-from weftline.tools.bench.results import NO_SLOWER, faster, within
+from weftline.tools.bench.results import AHEAD, NO_SLOWER, faster, within
 from weftline.tools.bench.rig import Row
 from weftline.tools.bench.rows import ROWS, busy, parallel
 
@@ -89,6 +89,8 @@ def test_a_peer_gets_the_set_up_with_the_best_median():
         (3.1, 2, within(1.5), "missed"),
         (1, 1, NO_SLOWER, "met"),
         (1.01, 1, NO_SLOWER, "missed"),
+        (0.99, 1, AHEAD, "met"),
+        (1, 1, AHEAD, "missed"),
         (math.inf, math.inf, NO_SLOWER, "missed"),
     ],
 )
@@ -120,11 +122,26 @@ def test_a_wrong_result_fails_its_row_and_no_other(use_rows, capsys, tmp_path):
     assert good["cases"] and not good["error"]
 
 
-@pytest.mark.parametrize("row", ["empty", "round-trip", "inferred", "stencil", "tuner", "prange"])
+@pytest.mark.parametrize(
+    "row", ["empty", "round-trip", "inferred", "stencil", "replay", "cholesky", "tuner", "prange"]
+)
 def test_an_engine_that_drops_its_work_is_caught(row, monkeypatch, without_peers, capsys):
     monkeypatch.setattr(Engine, "push", lambda *args, **kwargs: None)
     assert run("--quick", "--only", row) == 1
     assert f"{row} failed: wrong result" in capsys.readouterr().out
+
+
+def test_a_factorisation_that_is_wrong_for_everyone_is_caught(monkeypatch, without_peers, capsys):
+    monkeypatch.setattr(cholesky, "subtract_product", lambda tile, left, right: None)
+    assert run("--quick", "--only", "cholesky") == 1
+    assert "cholesky failed: wrong result" in capsys.readouterr().out
+
+
+def test_dask_gets_the_same_factor(tmp_path):
+    pytest.importorskip("dask.task_spec")
+    assert run("--quick", "--only", "cholesky", "--json", tmp_path / "out.json") == 0
+    (row,) = json.loads((tmp_path / "out.json").read_text())["rows"]
+    assert [case["peers"][0]["median"] > 0 for case in row["cases"]] == [True, True]
 
 
 @pytest.mark.parametrize("spoilt", [0, np.nan])

@@ -22,6 +22,7 @@ def within(factor: float) -> Goal:
 
 
 NO_SLOWER = Goal("no slower", 1)
+AHEAD = Goal("ahead", math.nextafter(1, 0))
 
 
 @dataclass

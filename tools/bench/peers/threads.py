@@ -3,10 +3,11 @@
 import functools
 import importlib
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from weftline.tools.bench.harness import Entry, Missing, check
+from weftline.tools.cholesky import Step
 
 
 def nothing() -> None:
@@ -70,3 +71,31 @@ def dask_chains(workers: int, chains: int, tasks: int) -> Entry:
         return seconds / len(graph)
 
     return take_round
+
+
+def dask_steps(workers: int) -> Callable[[Sequence[Step]], Callable[[], object]] | Missing:
+    """Turns steps into a call of the threaded scheduler, on a graph that is already built.
+
+    The tasks work in place, as ours do. Each waits for the last one that changed a view which it
+    uses. That is enough only because no step changes what an earlier one had as a source.
+    """
+    try:
+        get = importlib.import_module("dask.threaded").get
+        spec = importlib.import_module("dask.task_spec")
+    except ImportError as error:
+        return Missing(f"{error}; the extra weftline[bench] installs it")
+
+    def prepare(steps: Sequence[Step]) -> Callable[[], object]:
+        graph, writers = {}, dict[int, tuple[str, int]]()
+        for number, (_, function, target, sources) in enumerate(steps):
+            key, views = ("step", number), (target, *sources)
+            earlier = [spec.TaskRef(writers[at]) for at in {*map(id, views)} if at in writers]
+            graph[key] = spec.Task(key, _call, functools.partial(function, *views), *earlier)
+            writers[id(target)] = key
+        return functools.partial(get, graph, [*writers.values()], num_workers=workers)
+
+    return prepare
+
+
+def _call(function: Callable[[], object], *earlier: None) -> None:
+    function()

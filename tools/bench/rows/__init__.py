@@ -9,7 +9,7 @@ To add one, write a generator of cases and list it here. Its docstring's first l
 """
 
 from weftline.tools.bench.rig import Row
-from weftline.tools.bench.rows import busy, overhead, parallel, process
+from weftline.tools.bench.rows import busy, factorisation, overhead, parallel, process
 
 ROWS = (
     Row("empty", overhead.empty_kernel),
@@ -20,6 +20,8 @@ ROWS = (
     Row("round-trip", overhead.round_trip),
     Row("stencil", busy.stencil),
     Row("chain", busy.chain),
+    Row("replay", overhead.replay),
+    Row("cholesky", factorisation.tiled_cholesky),
     Row("memory", process.memory),
     Row("start-up", process.start_up),
     Row("tuner", parallel.tuning, shows_worst=True),

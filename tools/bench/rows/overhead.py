@@ -17,6 +17,7 @@ from weftline.tools.bench.rig import Cases, Rig
 
 _SHAPES = {"1 chain": 1, "64 chains": 64}
 _READERS = 1000
+_GRAPH_SIZE = 1000
 
 
 def _operators(rig: Rig) -> int:
@@ -140,6 +141,39 @@ def empty_callable(rig: Rig) -> Cases:
             Peer("Dask", threads.dask_chains(rig.workers, chains, rig.size(640, quick=64))),
         ]
         yield Case(label, _chains(rig, threads.nothing, chains, _operators(rig)), peers)
+
+
+def replay(rig: Rig) -> Cases:
+    """Replay a captured graph of 1,000 empty kernels; time for each kernel."""
+    for label, chains in _SHAPES.items():
+        replaying, pushing = _graph_rounds(rig, chains)
+        yield Case(label, replaying, [Peer("pushing them", pushing, faster(3))])
+
+
+def _graph_rounds(rig: Rig, chains: int) -> tuple[Round, Round]:
+    """Both queue the same operators over and over, and wait once. Capturing is not timed."""
+    engine, fn, repeats = rig.engine, kernels.empty.bind(), rig.size(50, quick=2)
+    variables = [Var() for _ in range(chains)]
+    order = [[variables[at % chains]] for at in range(_GRAPH_SIZE)]
+
+    def push_all() -> None:
+        push = engine.push
+        for writes in order:
+            push(fn, writes=writes)
+
+    def timed(queue_all: Callable[[], None]) -> float:
+        expected = [var.version + repeats * order.count([var]) for var in variables]
+        started = time.perf_counter()
+        for _ in range(repeats):
+            queue_all()
+        engine.waitall()
+        seconds = time.perf_counter() - started
+        check("versions", [var.version for var in variables], expected)
+        return seconds / (repeats * len(order))
+
+    with engine.capture() as graph:
+        push_all()
+    return lambda: timed(graph.replay), lambda: timed(push_all)
 
 
 def round_trip(rig: Rig) -> Cases:
