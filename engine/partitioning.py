@@ -2,6 +2,7 @@
 
 import math
 import operator
+import threading
 from collections.abc import Iterable, Sequence
 from typing import Any, SupportsIndex
 
@@ -12,7 +13,22 @@ from weftline.engine.tiling import Tiling
 from weftline.engine.tiling_geometry import Array, Grid
 from weftline.jit.arguments import array_behind
 
-MOST_TILES = 2**20  # They take about 300 MB. More is surely a tile shape given by mistake.
+MOST_TILES = 2**20  # They take about 450 MB. More is surely a tile shape given by mistake.
+
+
+class _Requests(threading.local):
+    """A split must not be cut into by another, as from a finalizer or a signal handler.
+
+    Such a call leaves its request to the one that it interrupted. Until then, its views stand for
+    more than they need to.
+    """
+
+    def __init__(self) -> None:
+        self.waiting: list[tuple[Array, Grid, Sequence[int]]] = []
+        self.is_serving = False
+
+
+_requests = _Requests()
 
 
 def partition(array: Array, tile_shape: SupportsIndex | Iterable[SupportsIndex]) -> None:
@@ -31,9 +47,20 @@ def partition(array: Array, tile_shape: SupportsIndex | Iterable[SupportsIndex])
             f"cannot partition an array whose axes overlap in memory, as shape {array.shape} with "
             f"strides {array.strides} does; partition the array that it is a view of"
         )
-    is_retry = False
-    while not _try_to_partition(array, grid, extents, is_retry):
-        is_retry = True
+    _requests.waiting.append((array, grid, extents))
+    while _requests.waiting and not _requests.is_serving:
+        try:
+            _requests.is_serving = True
+            _serve(_requests.waiting)
+        finally:
+            _requests.is_serving = False
+
+
+def _serve(waiting: list[tuple[Array, Grid, Sequence[int]]]) -> None:
+    while waiting:
+        request, is_retry = waiting.pop(0), False
+        while not _try_to_partition(*request, is_retry):
+            is_retry = True
 
 
 def _try_to_partition(array: Array, grid: Grid, extents: Sequence[int], is_retry: bool) -> bool:

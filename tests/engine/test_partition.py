@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import inspect
 import random
 import threading
 import tracemalloc
@@ -25,7 +26,7 @@ from tests.engine.harness import (
 )
 from tests.engine.machine_code import increment
 from tests.engine.test_cutting_in import at_every_line, press_ctrl_c
-from weftline.engine import Var, partition, splitting, vars_of
+from weftline.engine import EngineError, Var, partition, splitting, vars_of
 
 
 def is_held(engine, view):
@@ -106,7 +107,7 @@ def test_variables_that_were_saved_stand_for_every_later_tile(engine):
         partition(array, tile)
         saved.append(vars_of(array[-1:]))
     Gate(engine, writes=[array[-1:]])
-    assert [is_held(engine, each) for each in saved] == [True] * 3
+    assert [is_held(engine, var) for (var,) in saved] == [True] * 3
     assert not is_held(engine, array[:8])
 
 
@@ -122,6 +123,43 @@ def test_a_kernel_that_was_bound_earlier_uses_just_its_tiles(engine):
     engine.wait(array[4:], timeout=TIMEOUT)
     assert array[::4].tolist() == [1, 2]
     gate.open()
+
+
+def test_a_captured_graph_keeps_its_order_with_later_tiles(engine):
+    array = np.zeros(8)
+    with engine.capture() as graph:
+        engine.push(increment, args=[array])
+    graph.replay()
+    engine.waitall(TIMEOUT)
+    partition(array, 4)
+    gate = Gate(engine, reads=[array[4:]])
+    graph.replay()
+    assert is_held(engine, array[:4]) and array[0] == 1
+    gate.open()
+    engine.wait(array[:4], timeout=TIMEOUT)
+    assert array.tolist() == [2] * 8
+
+
+@pytest.mark.parametrize("mode", ["threaded", "naive"])
+def test_an_operator_may_partition_the_array_that_it_holds(open_engine, mode):
+    engine, array = open_engine(mode=mode, workers=1), np.zeros(8)
+
+    def partition_and_push(whole):
+        partition(whole, 4)
+        engine.push(increment, args=[whole[4:]])
+        whole[...] = 5
+
+    engine.push(partition_and_push, args=[array])
+    engine.waitall(TIMEOUT)
+    assert array[::4].tolist() == [5, 6]
+
+
+def test_a_deleted_array_cannot_be_partitioned(engine):
+    array = np.zeros(4)
+    engine.delete(array)
+    with pytest.raises(EngineError, match="was deleted"):
+        partition(array, 2)
+    assert len(vars_of(array)) == 1
 
 
 def test_a_pending_write_outlives_the_partitioned_array_that_named_it(engine):
@@ -207,11 +245,19 @@ def test_a_partition_that_loses_a_race_leaves_both_views_tiled(engine, monkeypat
         assert_halves_are_independent(engine, view)
 
 
+def press_ctrl_c_where_python_would():
+    """Python looks for no signal at `try`, or on the way to a `with`'s exit or a flag's reset."""
+    line = inspect.getframeinfo(inspect.currentframe().f_back.f_back).code_context[0].strip()
+    resets = ("_is_editing_spans = False", "_requests.is_serving = False")
+    if not line.startswith(("try:", "with ", *resets)):
+        press_ctrl_c()
+
+
 @pytest.mark.parametrize("cuts_in_with", ["ctrl-c", "push", "partition"])
 def test_a_partition_that_is_cut_into_keeps_the_order(engine, cuts_in_with):
     kept = []  # So that no later step has dead arrays to clear.
     actions = {
-        "ctrl-c": press_ctrl_c,
+        "ctrl-c": press_ctrl_c_where_python_would,
         "push": lambda: engine.push(increment, args=[kept[-1][2:]]),
         "partition": lambda: partition(kept[-1][1:], 3),
     }
@@ -225,6 +271,16 @@ def test_a_partition_that_is_cut_into_keeps_the_order(engine, cuts_in_with):
         gate.open()
         partition(array, 1)
         assert_halves_are_independent(engine, array)
+    in_thread(partition, array, 2).result(TIMEOUT)  # No lock was left held.
+
+
+def test_a_partition_from_inside_another_takes_effect_by_its_end():
+    kept = []
+    for cut in at_every_line(lambda: partition(kept[-1][4:], 1)):
+        kept.append(array := np.zeros(8))
+        with cut:
+            partition(array[:4], 2)
+        assert (len(vars_of(array[:4])), len(vars_of(array[4:]))) == (2, 4 if cut.happened else 1)
 
 
 def test_the_same_tiles_again_change_nothing():
