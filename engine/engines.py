@@ -145,8 +145,11 @@ class Engine(_Base):  # type: ignore[misc,valid-type]
         """Like `push`, and with its keywords. Returns a Future for what `fn` returns."""
         future = Future(self)
         self._start_courier()
-        self._push_promised(future._promise, fn, reads, writes, **keywords)
-        return future
+        try:
+            self._push_promised(future._promise, fn, reads, writes, **keywords)
+            return future
+        finally:
+            del future  # In naive mode a failure's traceback keeps this frame.
 
     def capture(self) -> AbstractContextManager[graphs.Graph]:
         """`with capture() as graph:` records this thread's pushes, for `graph.replay()` to make."""

@@ -38,8 +38,8 @@ class Native(memory.carrier(NativeState)):  # type: ignore[misc]
         return native
 
     def __del__(self) -> None:
-        if self._deleter is not None:
-            self._deleter()
+        if deleter := getattr(self, "_deleter", None):  # A Ctrl-C can leave it half made.
+            deleter()
 
     def __repr__(self) -> str:
         return f"<Native {self.__name__}>"

@@ -17,6 +17,7 @@ from weftline.jit import function
 from weftline.jit.lowlevel import Pointer, Struct, i64, prefetch, sizeof, u8
 
 SLAB_BYTES = 256 * 1024
+_LOOK_AHEAD = 1024
 
 
 class Walk(Struct):
@@ -30,8 +31,8 @@ class Walk(Struct):
 def allocate(arena: Arena, size: i64) -> Operator | None:
     """`size` is a multiple of SIZE_STEP."""
     if size > LARGEST_POOLED:
-        slab = add_slab(arena, sizeof(Slab) + size)
-        operator = None if slab is None else extend(slab, size)
+        slab = cast(Slab | None, py.aligned_alloc(SIZE_STEP, sizeof(Slab) + size))
+        operator = None if slab is None else extend(add_slab(arena, slab), size)
     else:
         operator = arena.free[size // SIZE_STEP]
         if operator is None:
@@ -48,23 +49,27 @@ def allocate(arena: Arena, size: i64) -> Operator | None:
 @function
 def cut(arena: Arena, size: i64) -> Operator | None:
     if arena.unused_bytes < size:
-        slab = add_slab(arena, SLAB_BYTES)
+        slab = arena.spare
         if slab is None:
-            return None
-        arena.newest, arena.unused_bytes = slab, SLAB_BYTES - sizeof(Slab)
-        arena.slab_count += 1
+            slab = cast(Slab | None, py.aligned_alloc(SIZE_STEP, SLAB_BYTES))
+            if slab is None:
+                return None
+            arena.slab_count += 1
+        else:
+            arena.spare = slab.next
+        arena.newest, arena.unused_bytes = add_slab(arena, slab), SLAB_BYTES - sizeof(Slab)
     arena.unused_bytes -= size
+    for offset in range(0, size, SIZE_STEP):
+        prefetch(arena.newest.end + _LOOK_AHEAD + offset)
     return extend(arena.newest, size)
 
 
 @function
-def add_slab(arena: Arena, size: i64) -> Slab | None:
-    slab = cast(Slab | None, py.aligned_alloc(SIZE_STEP, size))
-    if slab is not None:
-        slab.next, slab.previous, slab.end = arena.slabs, None, start_of(slab)
-        if arena.slabs is not None:
-            arena.slabs.previous = slab
-        arena.slabs = slab
+def add_slab(arena: Arena, slab: Slab) -> Slab:
+    slab.next, slab.previous, slab.end = arena.slabs, None, start_of(slab)
+    if arena.slabs is not None:
+        arena.slabs.previous = slab
+    arena.slabs = slab
     return slab
 
 
@@ -115,13 +120,22 @@ def next_unended(arena: Arena, walk: Walk) -> Operator | None:
 
 
 @function
-def take_slabs(arena: Arena, allowed: i64) -> Slab | None:
-    """Empty an arena that is unused and has more slabs than allowed. The caller frees them."""
-    if arena.live != 0 or arena.slab_count <= allowed:
+def rewind(arena: Arena, allowed: i64) -> Slab | None:
+    """Start an unused arena afresh, and give its slabs for the caller to free if it has too many.
+
+    Free lists get scrambled, where fresh operators lie in the order that they will be wanted in.
+    """
+    if arena.live != 0 or arena.slab_count <= min(allowed, 1):
         return None
-    slabs = arena.slabs
+    spare, count = arena.spare, arena.slab_count
+    while arena.slabs is not None:
+        slab = arena.slabs
+        arena.slabs, slab.next, spare = slab.next, spare, slab
     py.memset(arena, 0, sizeof(Arena))
-    return slabs
+    if count > allowed:
+        return spare
+    arena.spare, arena.slab_count = spare, count
+    return None
 
 
 @function

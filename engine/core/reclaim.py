@@ -7,12 +7,14 @@ emptied by pushers now and then, by every wait, and by a janitor thread if neith
 from __future__ import annotations
 
 import sys
+from typing import cast
 
 from weftline.engine.core import arena, backlog, contexts, operators, sync
 from weftline.engine.core.state import (
     FINISHED,
     RETIRED_STACKS,
     WAITER,
+    Admission,
     Operator,
     Origin,
     Retired,
@@ -23,7 +25,7 @@ from weftline.engine.core.sync import MILLISECOND
 from weftline.jit import cpython as py
 from weftline.jit import function
 from weftline.jit.cpython import Maybe
-from weftline.jit.lowlevel import i64
+from weftline.jit.lowlevel import i64, prefetch
 
 _WATCHING, _PARKED, _DISMISSED = range(3)
 
@@ -78,27 +80,38 @@ def collect_from(scheduler: Scheduler, retired: Retired) -> None:
     admission.reclaimers.fetch_add(1, "relaxed")
     outer = sync.swap_thread_local(scheduler.runtime.collecting_key, scheduler)
     contexts.forget(scheduler)
-    batch = operator = retired.top.exchange(None, "acq_rel")
+    operator = retired.top.exchange(None, "acq_rel")
     operators.prefetch_all(operator)
     outwait_census(scheduler)
     while operator is not None:
-        operators.prefetch_all(operator.next)
-        attempts = 0
-        while operator.stage.load("acquire") != FINISHED:
-            attempts = sync.back_off(attempts)
-        drop_references(operator)
-        operator = operator.next
+        operator = collect_some(admission, operator)
     sync.swap_thread_local(scheduler.runtime.collecting_key, outer)
+    admission.reclaimers.fetch_add(-1, "release")
+
+
+@function
+def collect_some(admission: Admission, first: Operator) -> Operator | None:
+    """Few enough to stay in the cache from one pass to the next. Gives the rest."""
+    rest: Operator | None = first
+    count = 0
+    while rest is not None and count < COLLECT_EVERY:
+        operators.prefetch_all(rest.next)
+        prefetch(rest.next)
+        attempts = 0
+        while rest.stage.load("acquire") != FINISHED:
+            attempts = sync.back_off(attempts)
+        drop_references(rest)
+        rest, count = rest.next, count + 1
 
     sync.acquire(admission.lock)
-    while batch is not None:
-        ended, batch = batch, batch.next
+    for _ in range(count):
+        ended, first = first, cast(Operator, first.next)
         if ended.kind < WAITER:
             admission.ended[ended.outcome] += 1
             backlog.remove(admission.backlog, ended)
         arena.give_back(admission.arena, ended)
     sync.release(admission.lock)
-    admission.reclaimers.fetch_add(-1, "release")
+    return rest
 
 
 @function
@@ -186,7 +199,7 @@ def free_failures(runtime: Runtime) -> None:
 @function
 def trim(scheduler: Scheduler, slabs_allowed: i64) -> None:
     sync.acquire(scheduler.admission.lock)
-    slabs = arena.take_slabs(scheduler.admission.arena, slabs_allowed)
+    slabs = arena.rewind(scheduler.admission.arena, slabs_allowed)
     sync.release(scheduler.admission.lock)
     arena.free_slabs(slabs)
 

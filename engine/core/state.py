@@ -374,8 +374,9 @@ class Arena(Struct):
 
     live: i64
     slabs: Slab | None
-    slab_count: i64
-    newest: Slab  # Of those that are shared.
+    spare: Slab | None
+    slab_count: i64  # Of those that are shared or spare.
+    newest: Slab
     unused_bytes: i64
     free: Annotated[Pointer[Operator | None], Length(LARGEST_POOLED // SIZE_STEP + 1)]
 
