@@ -42,8 +42,9 @@ class Native(memory.carrier(NativeState)):  # type: ignore[misc]
         return native
 
     def __del__(self, getpid: Callable[[], int] = os.getpid) -> None:  # `os` may be gone by then.
-        if self._deleter is not None and self._process == getpid():
-            self._deleter()
+        deleter = getattr(self, "_deleter", None)  # A Ctrl-C can leave it half made.
+        if deleter is not None and self._process == getpid():
+            deleter()
 
     def __repr__(self) -> str:
         return f"<Native {self.__name__}>"
