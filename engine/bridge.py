@@ -37,7 +37,7 @@ _REFUSALS: dict[int, tuple[type[Exception], str]] = {
         TypeError,
         "push takes fn, then optionally reads and writes, then keywords",
     ),
-    refusals.BAD_KEYWORD: (TypeError, "push got an unexpected keyword argument {0!r}"),
+    refusals.BAD_KEYWORD: (TypeError, "unexpected keyword argument {0!r} for a push"),
     refusals.REPEATED_KEYWORD: (TypeError, "push got multiple values for argument {0!r}"),
     refusals.NOT_CALLABLE: (TypeError, "expected a callable, a kernel or a Native, got {type}"),
     refusals.NOT_PYTHON: (TypeError, "expected a Python callable here, got {0!r}"),

@@ -9,27 +9,46 @@ from weftline.engine.errors import EngineError
 
 REFUSAL = "a capture records pushes without running them, so it cannot wait, submit or delete"
 
-_this_thread = threading.local()
+
+class _Stack(threading.local):
+    """Generators and tasks can leave their blocks out of order."""
+
+    def __init__(self) -> None:
+        self.graphs: list[Any] = []
+
+
+_this_thread = _Stack()
 _lock = threading.RLock()
-_graphs: set[object] = set()  # That any thread is capturing.
+_stacks: dict[object, list[Any]] = {}  # For each graph that any thread is capturing.
 
 
 def current() -> Any:
-    return getattr(_this_thread, "graph", None)
+    return next(reversed(_this_thread.graphs), None)
 
 
 def refuse() -> None:
-    if _graphs and current() is not None:
+    if _stacks and current() is not None:
         raise EngineError(REFUSAL)
 
 
-def switch(graph: object) -> None:
-    """Record this thread's pushes into a graph, or with None run them again."""
+def start(graph: object) -> None:
     with _lock:
-        _graphs.discard(current())
-        _this_thread.graph = graph
-        _graphs.update([] if graph is None else [graph])
-        compiled.runtime.has_captures = bool(_graphs)
+        _stacks[graph] = _this_thread.graphs
+        _stacks[graph].append(graph)
+        compiled.runtime.has_captures = True
+
+
+def stop(graph: object) -> None:
+    with _lock:
+        if graph in (stack := _stacks.pop(graph, [])):
+            stack.remove(graph)
+        compiled.runtime.has_captures = bool(_stacks)
+
+
+def stop_all() -> None:
+    """On this thread, whose blocks will never be left."""
+    for graph in [*_this_thread.graphs]:
+        stop(graph)
 
 
 os.register_at_fork(after_in_child=_lock._at_fork_reinit)  # type: ignore[attr-defined]

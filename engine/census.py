@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import ctypes
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -50,19 +50,22 @@ class Target(NamedTuple):
     """What a wait is for. See `core.state.Signal`."""
 
     owner: int
-    sequence: int
+    epoch: int
     var: Var | None
     mode: int
+    sequence: int
 
     @classmethod
     def of(cls, address: int) -> Target:
         signal = memory.view(Signal, address)
-        return cls(signal.owner, signal.sequence, memory.carrier_at(signal.variable), signal.mode)
+        var = memory.carrier_at(signal.variable)
+        return cls(signal.owner, signal.epoch, var, signal.mode, signal.sequence)
 
 
 class Entry:
     def __init__(self, row: tuple[int, ...], modes: list[int], objects: list[Any]) -> None:
-        self.sequence, self.kind, self.stage, owner, group, self._offset, at, first, count = row
+        self.sequence, self.epoch, self.kind, self.stage, owner, group = row[:6]
+        self._offset, at, first, count = row[6:]
         self.owners = owner, group
         self._callee, self._name, device, self._code = objects[at : at + core.ORIGIN_OBJECTS]
         self.device: Device = device or cpu(0)
@@ -96,16 +99,22 @@ class Entry:
 
 
 class Census:
-    """`entries` is in push order. With `about`, of a long backlog it has the part that matters."""
+    """`entries` is in push order.
 
-    def __init__(self, scheduler: int, *, most: int | None = None, about: Target | None = None):
+    With `most`, of a long backlog it has only so many: the earliest that `about` needs.
+    """
+
+    def __init__(
+        self, scheduler: int, *, most: int | None = None, about: Sequence[Target] = ()
+    ) -> None:
         rows, modes, objects = _take(scheduler)
         # A bridge has the number of the operator that follows it.
         rows = rows[np.lexsort((rows["kind"] != BRIDGE, rows["sequence"]))]
         self.total = int(np.count_nonzero(rows["kind"] != BRIDGE))
-        if most is not None and len(rows) > most:
-            chosen = np.flatnonzero(_concerned(rows, objects, about))[:most]
-            rows = rows[np.union1d(np.arange(most), chosen)]
+        self.is_whole = most is None or len(rows) <= most
+        if not self.is_whole:
+            is_narrow = any(target.owner or target.var for target in about)
+            rows = (rows[_needed(rows, modes, objects, about)] if is_narrow else rows)[:most]
         self.entries = [Entry(row, modes, objects) for row in rows.tolist()]
         self._by_key: dict[object, list[Entry]] = collections.defaultdict(list)
         links = direct_predecessors(entry.modes for entry in self.entries)
@@ -118,11 +127,11 @@ class Census:
     def awaited_by(self, target: Target) -> list[Entry]:
         if target.owner:
             return self._by_key[target.owner]
-        entries = self.entries
-        if (var := target.var) is not None:
-            conflicts = (READS | WRITES) if target.mode & EXCLUDES else WRITES
-            entries = [entry for entry in self._by_key[var] if entry.modes[var] & conflicts]
-        return [x for x in entries if x.sequence - (x.kind == BRIDGE) < target.sequence]
+        if (var := target.var) is None:  # An entry has only 32 bits of its epoch's number.
+            return [x for x in self.entries if (target.epoch - x.epoch) % 2**32 < 2**31]
+        conflicts = (READS | WRITES) if target.mode & EXCLUDES else WRITES
+        users = (entry for entry in self._by_key[var] if entry.modes[var] & conflicts)
+        return [x for x in users if x.sequence - (x.kind == BRIDGE) < target.sequence]
 
     def needed_for(self, entries: Iterable[Entry]) -> list[Entry]:
         """These, and all that they wait for however indirectly."""
@@ -146,12 +155,21 @@ def _take(scheduler: int) -> tuple[Any, list[int], list[Any]]:
             return rows[:row_count], modes[:mode_count].tolist(), objects
 
 
-def _concerned(rows: Any, objects: list[Any], target: Target | None) -> Any:
-    """Which rows have the target's owner or variable."""
-    if target is None or not (target.owner or target.var):
-        return np.zeros(len(rows), bool)
-    if target.owner:
-        return (rows["owner"] == target.owner) | (rows["group"] == target.owner)
-    is_var = np.fromiter(map(id, objects), np.int64, len(objects)) == id(target.var)
-    before, first = np.concatenate([[0], np.cumsum(is_var)]), rows["first_object"]
-    return before[first + core.ORIGIN_OBJECTS + rows["request_count"]] > before[first]
+def _needed(
+    rows: Any, modes: list[int], objects: list[Any], targets: Sequence[Target]
+) -> list[int]:
+    """`Census.needed_for`, without the cost of making entries. It may include later pushes."""
+    owners = {target.owner for target in targets} - {0}
+    wanted = {target.var: target.mode for target in targets if target.var is not None}
+    columns = ("owner", "group", "first_object", "first_mode", "request_count")
+    needed, table = [], [*zip(*(rows[name].tolist() for name in columns), strict=True)]
+    for position in reversed(range(len(table))):
+        owner, group, at, first, count = table[position]
+        at += core.ORIGIN_OBJECTS
+        requests = [(objects[at + each], modes[first + each]) for each in range(count)]
+        is_needed = owner in owners or group in owners
+        if is_needed or any(x in wanted and (wanted[x] | mode) & EXCLUDES for x, mode in requests):
+            needed.append(position)
+            for var, mode in requests:
+                wanted[var] = wanted.get(var, 0) | mode
+    return needed[::-1]

@@ -1,8 +1,9 @@
 """Delivering an engine's mail: the promises and probes of operators that have ended."""
 
 import ctypes
+import logging
 import threading
-import traceback
+from collections.abc import Callable
 from typing import Any, Protocol
 
 from weftline.engine import compiled, threads
@@ -14,8 +15,20 @@ _PATIENCE = 0.2  # Seconds, for another thread's delivery. It may be in a callba
 class Letter(Protocol):
     delivery: threading.RLock
 
-    def deliver(self) -> None:
-        """After a Ctrl-C it may be called again."""
+    def settle(self) -> None:
+        """The part that runs none of the user's code. Both may be called again."""
+
+    def deliver(self) -> None: ...
+
+
+def call_back(callback: Callable[[Any], object], argument: object) -> None:
+    """It has no caller to raise to, and the other callbacks are still to run."""
+    try:
+        callback(argument)
+    except BaseException as error:
+        if isinstance(error, KeyboardInterrupt) and threads.current_number() >= 0:
+            raise
+        logging.getLogger("weftline").exception("exception in the callback %r", callback)
 
 
 class Courier:
@@ -48,7 +61,10 @@ class Courier:
             return
         try:
             compiled.take_mail(ctypes.addressof(self._scheduler), self._inbox)
-            for letter in [*self._inbox]:
+            letters = [*self._inbox]
+            for letter in letters:
+                letter.settle()
+            for letter in letters:
                 if not self._deliver(letter, _PATIENCE if patiently else 0):
                     patiently = False
         except BaseException:
@@ -76,7 +92,4 @@ class Courier:
     def _serve(self) -> None:
         while not self._is_dismissed:
             compiled.await_bell(ctypes.addressof(self._mail))
-            try:
-                self.deliver()
-            except BaseException:  # A callback raised SystemExit, or the like.
-                traceback.print_exc()
+            self.deliver()

@@ -45,17 +45,21 @@ def look(current: Collection[Wait]) -> None:
     if started < _lookout.not_before or _lookout.lock.locked():
         return
     with _lookout.lock:
-        waits = [wait for wait in [*current] if wait.blocks and wait.deadlock is None]
-        state = [(wait.started, wait.engine._scheduler.admission.sequence) for wait in waits]
+        waits = {x: _engines_of(x) for x in [*current] if x.blocks and x.deadlock is None}
+        state = [
+            (wait.started, engine._scheduler.admission.sequence)
+            for wait, engines in waits.items()
+            for engine in engines
+        ]
         if state != _lookout.seen:
             _break_cycles(_needs(waits), current)
             _lookout.seen = state
             _lookout.not_before = started + _REST_FACTOR * (time.monotonic() - started)
 
 
-def _needs(waits: list[Wait]) -> dict[Node, list[Node]]:
-    engines = {engine._address: engine for wait in waits for engine in _engines_of(wait)}
-    censuses = {address: Census(address) for address in engines}
+def _needs(waits: dict[Wait, list[Engine]]) -> dict[Node, list[Node]]:
+    addresses = {engine._address for engines in waits.values() for engine in engines}
+    censuses = {address: Census(address) for address in addresses}
     needs: dict[Node, list[Node]] = {}
     running: dict[tuple[int, int], Entry] = {}
     for address, census in censuses.items():
@@ -63,8 +67,8 @@ def _needs(waits: list[Wait]) -> dict[Node, list[Node]]:
             needs[entry] = [*entry.ahead]
             if entry.kind != BRIDGE:
                 running[address, entry.sequence] = entry
-    for wait in waits:
-        among = (censuses[engine._address] for engine in _engines_of(wait))
+    for wait, engines in waits.items():
+        among = (censuses[engine._address] for engine in engines)
         needs[wait] = [entry for census in among for entry in census.awaited_by(wait.target)]
         for blocked in filter(None, map(running.get, wait.blocks)):
             needs[blocked].append(wait)

@@ -34,7 +34,8 @@ def vars_of(obj: object) -> tuple[Var, ...]:
     if hasattr(obj, "__engine_array__"):
         return vars_of_array(array_behind(obj))
     raise TypeError(
-        f"expected a Var, a NumPy array or an object with __engine_var__, got {type(obj).__name__}"
+        "expected a Var, a NumPy array, a Future from submit or an object with __engine_var__, "
+        f"got {type(obj).__name__}; an operator's arguments go in args=(...)"
     )
 
 

@@ -147,7 +147,12 @@ class Engine(_Base):  # type: ignore[misc,valid-type]
         self._start_courier()
         try:
             self._push_promised(future._promise, fn, reads, writes, **keywords)
+            self._start_courier()  # In case another thread has just left naive mode.
             return future
+        except BaseException:
+            if not future._promise._state.operator:
+                self._ledger.owners.discard(future._promise.address)
+            raise
         finally:
             del future  # In naive mode a failure's traceback keeps this frame.
 
@@ -292,7 +297,8 @@ class Engine(_Base):  # type: ignore[misc,valid-type]
 
     def _cancel(self, group: int | None) -> None:
         compiled.cancel_all(self._address, group)
-        self._courier.deliver()
+        if self._scheduler.has_inline_queues:  # There may be no courier.
+            self._courier.deliver()
 
     def _crew_for(self, device: object, lane: str, python: bool) -> Crew:
         with self._pools.lock:

@@ -1,11 +1,14 @@
 """The engine's exceptions."""
 
 import concurrent.futures
+import contextlib
 import pickle
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from weftline.engine.device import Device
+
+_PLAIN = (str, bytes, int, float, bool, type(None))
 
 
 class EngineError(RuntimeError):
@@ -78,3 +81,18 @@ def _picklable(cause: BaseException | None) -> BaseException | None:
     except Exception:
         return EngineError(summary(cause))
     return cause
+
+
+def twin_of(cause: BaseException) -> Callable[[], BaseException]:
+    """Makes exceptions of the same type, with the same arguments if those are plain values."""
+    kind, plain = type(cause), all(type(argument) in _PLAIN for argument in cause.args)
+    arguments = cause.args if plain else (summary(cause).partition(": ")[2],)
+
+    def make() -> BaseException:
+        with contextlib.suppress(Exception):
+            twin = kind.__new__(kind, *arguments)  # Its `__init__` may want something else.
+            twin.args = arguments
+            return twin
+        return EngineError(kind.__name__, *arguments)
+
+    return make

@@ -1,10 +1,10 @@
 """Saying in words what is unfinished, for a timeout or at exit."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, NoReturn
 
 from weftline.engine.census import Census, Entry, Target
-from weftline.engine.core.state import ASYNCHRONOUS, BRIDGE
+from weftline.engine.core.state import ASYNCHRONOUS, BRIDGE, FIRED, Signal
 from weftline.engine.naming import counted
 from weftline.jit import memory
 
@@ -17,11 +17,24 @@ _MOST_AHEAD = 3
 
 
 def time_out(engine: "Engine", signal: int) -> NoReturn:
-    target = Target.of(signal)
-    census = Census(engine._address, most=_MOST_EXAMINED, about=target)
-    entries = census.needed_for(census.awaited_by(target))
-    what = describe(target) or counted(census.total, "unfinished operator")
+    targets = [*map(Target.of, _unfired(signal))] or [Target.of(signal)]
+    census = Census(engine._address, most=_MOST_EXAMINED, about=targets)
+    entries = census.entries
+    if census.is_whole:
+        entries = census.needed_for(x for target in targets for x in census.awaited_by(target))
+    what = describe(targets[0]) or counted(census.total, "unfinished operator")
+    if len(targets) > 1:
+        what += f" and {counted(len(targets) - 1, 'other variable')}"
     raise TimeoutError(f"timed out waiting for {what}{listing(entries)}")
+
+
+def _unfired(address: int) -> Iterator[int]:
+    """A wait for several variables has a signal for each."""
+    while address:
+        signal = memory.view(Signal, address)
+        if signal.state != FIRED:
+            yield address
+        address = signal.variable and signal.next
 
 
 def describe(target: Target) -> str | None:

@@ -6,20 +6,21 @@ has callbacks to run. That is how a dropped Future's failure finds its way to `w
 
 from __future__ import annotations
 
+import collections
 import concurrent.futures
 import contextlib
 import ctypes
 import threading
 import weakref
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NoReturn, final
+from typing import TYPE_CHECKING, Any, NoReturn, cast, final
 
 from weftline.engine import capturing, compiled, ledger
 from weftline.engine.core.owners import deallocate_owner
 from weftline.engine.core.state import Owner
+from weftline.engine.couriers import call_back
 from weftline.engine.errors import CancelledError, EngineError
-from weftline.engine.ledger import Evidence
-from weftline.engine.naming import variant_of
+from weftline.engine.ledger import Evidence, Failures
 from weftline.engine.options import in_nanoseconds
 from weftline.engine.records import Record
 from weftline.engine.variables import Var, state_of
@@ -37,21 +38,21 @@ class Promise(compiled.carrier(Owner, deallocate_owner)):  # type: ignore[misc]
         self.var = Var("result of submit", empty=True)
         self.delivery = threading.RLock()
         self.future: Callable[[], Future | None] = weakref.ref(future)
-        self.kept: list[Future] = []
+        self.callbacks = collections.deque[tuple[Callable[[Any], object], Future]]()
         self._returned: list[Any] = []
-        self._record: Record | None = None
+        self._failure: Failures = {}
         self._group: ledger.Owner | None = None
-        self._bulletin: object = engine._ledger.bulletin[0]
-        self.state = state = memory.payload(Owner, self)
+        self._state = state = memory.payload(Owner, self)
         self.address = ctypes.addressof(state)
         state.members, state.scheduler, state.returned = 1, engine._address, id(self._returned)
         state.variable = ctypes.addressof(state_of(self.var))
+        engine._ledger.owners.add(self.address)
 
-    def own(self, record: Record) -> None:
-        self._record = record
-        self._group = self._group or memory.carrier_at(self.state.group)
+    def own(self, record: Record, evidence: Evidence) -> None:
+        self._failure = {record: evidence}
+        self._group = self._group or memory.carrier_at(self._state.group)
         if self._group is not None:
-            self._group.own(record)
+            self._group.own(record, evidence)
 
     def listener(self) -> ledger.Owner | None:
         if self.future() is not None:
@@ -66,28 +67,34 @@ class Promise(compiled.carrier(Owner, deallocate_owner)):  # type: ignore[misc]
         return self.is_inherited() or compiled.is_over(self.address)
 
     def is_inherited(self) -> bool:
-        return bool(self.state.scheduler != self.engine._address)
+        return bool(self._state.scheduler != self.engine._address)
 
-    def failure(self) -> tuple[Record, Evidence] | None:
-        """Its operator's, or the earliest one that skipped that. It is over."""
+    def failure(self) -> Failures:
+        """Its operator's, or the earliest one that skipped that, or none. It is over."""
         self.engine._ledger.absorb()
-        record = self._record
-        if record is None and self.state.blame:
-            *_, record = ledger.blamed(self.state.blame)
-        return None if record is None else (record, record.evidence())
+        return self._failure or (ledger.blamed(self) if self._state.blame else {})
 
     def value(self) -> object:
         if not self._returned:  # A Native has none.
             return None
-        variant = variant_of(self._returned[0]) if self.state.is_kernel else None
-        return self._returned[0] if variant is None else variant.conclude(bytes(self.state.context))
+        if self._state.is_kernel:
+            return self._returned[0].conclude(bytes(self._state.context))
+        return self._returned[0]
 
-    def deliver(self) -> None:
+    def settle(self) -> None:
         self.engine._ledger.absorb()
         if (future := self.future()) is not None:
             future._settle()
-        self._bulletin = None
-        self.kept.clear()
+        self._failure = {}  # Its evidence leads back here.
+        self.engine._ledger.owners.discard(self.address)
+
+    def deliver(self) -> None:
+        while True:
+            try:
+                callback, future = self.callbacks.popleft()
+            except IndexError:
+                return
+            call_back(callback, future)
 
 
 @final
@@ -103,8 +110,13 @@ class Future(concurrent.futures.Future[Any]):
         super().__init__()
         self._promise = Promise(engine, self)
         self.__engine_var__ = self._promise.var
-        self._failure: tuple[Record, Evidence] | None = None
-        self._notification = threading.Lock()
+        self._failure: Failures = {}
+        self._cause: BaseException | None = None
+
+    def __del__(self) -> None:
+        for evidence in getattr(self, "_failure", {}).values():
+            if evidence.owner is self._promise and self._cause is not None:
+                evidence.take_back(self._cause)
 
     def result(self, timeout: float | None = None) -> Any:
         try:
@@ -117,28 +129,38 @@ class Future(concurrent.futures.Future[Any]):
 
     def exception(self, timeout: float | None = None) -> BaseException | None:
         capturing.refuse()
-        self._wait(in_nanoseconds(timeout))
-        if self._failure is None or self._promise.is_inherited():
+        is_past = isinstance(timeout, int | float) and timeout < 0  # The standard one allows that.
+        self._wait(in_nanoseconds(0 if is_past else timeout))
+        if not self._failure or self._promise.is_inherited():
             return super().exception()
-        record, evidence = self._failure
+        (record,) = self._failure
         if record.cancelled:
-            ledger.raise_all({record: evidence}, self._promise)
-        record.add_note(evidence.cause)
-        evidence.ledger.report(record, evidence, self._promise)
-        return evidence.cause
+            ledger.raise_all(self._failure, self._promise)
+        record.add_note(cast(BaseException, self._cause))
+        ledger.report_all(self._failure, self._promise)
+        return self._cause
 
     def cancel(self) -> bool:
         """Cancel the operator unless it has started, and give whether it is now cancelled."""
         promise = self._promise
-        if not promise.is_inherited():
-            compiled.cancel_promised(promise.engine._address, promise.address)
-        return self.cancelled()
+        if promise.is_inherited():
+            return self.cancelled()
+        compiled.cancel_promised(promise.engine._address, promise.address)
+        if not self.cancelled():
+            return False
+        owns_it = all(evidence.owner is promise for evidence in self._failure.values())
+        if (
+            owns_it and not promise._state.writes_more
+        ):  # The caller knows all that there is to know.
+            ledger.report_all(self._failure, promise)
+        promise.deliver()
+        return True
 
     def cancelled(self) -> bool:
         return self.done() and super().cancelled()
 
     def running(self) -> bool:
-        return bool(self._promise.state.has_started) and not self.done()
+        return bool(self._promise._state.has_started) and not self.done()
 
     def done(self) -> bool:
         if not super().done() and self._promise.is_over():
@@ -146,10 +168,9 @@ class Future(concurrent.futures.Future[Any]):
         return super().done()
 
     def add_done_callback(self, fn: Callable[[Any], object]) -> None:
-        self._promise.kept.append(self)
-        super().add_done_callback(fn)
+        self._promise.callbacks.append((fn, self))
         if self.done():
-            self._promise.kept.clear()
+            self._promise.deliver()
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a Future cannot be copied or pickled")
@@ -168,18 +189,29 @@ class Future(concurrent.futures.Future[Any]):
         with contextlib.suppress(concurrent.futures.InvalidStateError):
             if promise.is_inherited():
                 return self.set_exception(EngineError("the operator stayed in the parent process"))
-            self._failure = failure = promise.failure()
-            if failure is None:
-                self.set_result(promise.value())
-            elif not failure[0].cancelled:
-                self.set_exception(failure[1].cause)
-            elif super().cancel() and self._notification.acquire(blocking=False):
-                self.set_running_or_notify_cancel()
+            failure = promise.failure()
+            with self._condition:  # Whoever comes second may find the promise emptied.
+                if not super().done():
+                    self._take_on(failure)
+            promise.engine._ledger.owners.discard(promise.address)
+
+    def _take_on(self, failure: Failures) -> None:
+        if not failure:
+            return self.set_result(self._promise.value())
+        ((record, evidence),) = failure.items()
+        self._cause, self._failure = evidence.cause, failure
+        if record.cancelled:
+            super().cancel()
+            self.set_running_or_notify_cancel()
+        else:
+            if evidence.owner is self._promise:
+                evidence.lend(self)
+            self.set_exception(self._cause)
 
 
 def with_results(arguments: tuple[object, ...]) -> tuple[object, ...]:
     """An operator's arguments as it starts, by when the operators of its Futures have ended."""
-    return tuple(_result_of(each) if type(each) is Future else each for each in arguments)
+    return tuple([_result_of(each) if type(each) is Future else each for each in arguments])
 
 
 def _result_of(future: Future) -> object:
@@ -187,4 +219,6 @@ def _result_of(future: Future) -> object:
     future._wait(in_nanoseconds(None))
     if future.cancelled():
         raise CancelledError("a Future among the arguments was cancelled")
+    if (error := concurrent.futures.Future.exception(future)) is not None:
+        raise error
     return concurrent.futures.Future.result(future)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, final
 from weftline.engine import capturing, compiled
 from weftline.engine.core import replay as core
 from weftline.engine.core.drafts import Draft, Mention
-from weftline.engine.core.state import CALLABLE, Scheduler
+from weftline.engine.core.state import CALLABLE, WRITES, Scheduler
 from weftline.engine.errors import EngineError
 from weftline.engine.precedence import direct_predecessors
 from weftline.engine.probes import probe_for
@@ -73,12 +73,12 @@ class Graph:
 
 @contextlib.contextmanager
 def capture(engine: Engine) -> Iterator[Graph]:
-    graph, outer = Graph(engine), capturing.current()
+    graph = Graph(engine)
     try:
-        capturing.switch(graph)
+        capturing.start(graph)
         yield graph
     finally:
-        capturing.switch(outer)
+        capturing.stop(graph)
         graph._is_complete = True
 
 
@@ -93,11 +93,10 @@ class _Plan:
     def __init__(self, engine: Engine, steps: list[Step]) -> None:
         self.identity, self._steps = engine._identity, steps
         self._held: list[object] = []
-        for step in steps:
-            step.follow_partitions()
-        writes = dict.fromkeys((var for step in steps for var in step.modes), 0)
-        for var in (var for step in steps for var in step.writes):
-            writes[var] += 1
+        modes = [step.current_modes() for step in steps]
+        writes: dict[Var, int] = {}
+        for var, mode in (pair for each in modes for pair in each.items()):
+            writes[var] = writes.get(var, 0) + (mode & WRITES != 0)
         compiled.claim(engine._address, tuple(writes))
         routes = {_route_of(step) for step in steps}
         crews = {route: engine._crew_for(*route) for route in routes}
@@ -105,9 +104,10 @@ class _Plan:
         self._is_inline = inline is not None
 
         models = self._array(core.Model, len(steps))
-        for position, ahead in enumerate(direct_predecessors(step.modes for step in steps)):
+        for position, ahead in enumerate(direct_predecessors(modes)):
             step, model = steps[position], models[position]
             self._lay_out(step, model)
+            self._mention(modes[position], model)
             model.is_root = not ahead
             model.operator.queue = (inline or crews[_route_of(step)]).address
             if inline:  # One queue and falling priorities give the order of the pushes.
@@ -130,6 +130,7 @@ class _Plan:
         probes = tuple(probe_for(engine, step) for step in self._steps) if is_observed else ()
         first = compiled.replay_plan(self._address, probes)
         if first != core.OUTDATED and self._is_inline:
+            engine._pools.run_inline_queues()
             engine._after_inline(first, None)
         return bool(first != core.OUTDATED)
 
@@ -141,7 +142,6 @@ class _Plan:
             frame = ctypes.create_string_buffer(step.frame)
             self._held.append(both := (step.arguments, frame))
             operator.arguments, operator.payload = id(both), ctypes.addressof(frame)
-        self._mention(step.modes, model)
 
     def _mention(self, modes: dict[Var, int], holder: Any) -> None:
         mentions = self._array(Mention, len(modes))

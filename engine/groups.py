@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import itertools
 import os
 import weakref
 from types import TracebackType
@@ -14,12 +15,14 @@ from weftline.engine.core.owners import deallocate_owner
 from weftline.engine.core.state import Owner
 from weftline.engine.core.sync import FOREVER
 from weftline.engine.errors import DeadlockError, EngineError
-from weftline.engine.ledger import Failures, open_group
+from weftline.engine.ledger import Evidence, Failures, open_group
 from weftline.engine.records import Record
 from weftline.jit import memory
 
 if TYPE_CHECKING:
     from weftline.engine.engines import Engine
+
+_identities = itertools.count(1)
 
 # Operators point to their group, so it stays in one of these until the last has ended.
 _open: dict[Group, None] = {}
@@ -40,8 +43,8 @@ class Group(compiled.carrier(Owner, deallocate_owner)):  # type: ignore[misc]
     _outer: Group | None
     _inner: dict[Group, None]
     _engines: list[Engine]
-    _bulletins: dict[Engine, object]
-    _failures: dict[Record, None]
+    _thread: int
+    _failures: Failures
     _heard: weakref.WeakSet[Record]
 
     def __new__(cls) -> Self:
@@ -52,7 +55,6 @@ class Group(compiled.carrier(Owner, deallocate_owner)):  # type: ignore[misc]
         group._outer = None
         group._inner = {}
         group._engines = []
-        group._bulletins = {}  # They keep the evidence of what other waits report meanwhile.
         group._failures = {}
         group._heard = weakref.WeakSet()
         return group
@@ -77,7 +79,8 @@ class Group(compiled.carrier(Owner, deallocate_owner)):  # type: ignore[misc]
             self._outer, self._state.outer, outer._inner[self] = outer, outer._address, None
         if not threads.current_number():
             threads.number_thread()
-        self._state.members, self._state.thread = 1, threads.current_number()
+        self._state.thread = self._thread = threads.current_number()
+        self._state.members, self._state.identity = 1, next(_identities)
         self._state.host = compiled.get_thread_local(compiled.runtime.operator_key)
         compiled.runtime.has_groups = True
         try:
@@ -95,6 +98,8 @@ class Group(compiled.carrier(Owner, deallocate_owner)):  # type: ignore[misc]
         traceback: TracebackType | None,
     ) -> None:
         try:
+            if isinstance(error, GeneratorExit):
+                return  # Nobody would see notes on that, so the work goes on as `waitall`'s.
             try:
                 self._finish(error)
             except BaseException as interruption:
@@ -115,24 +120,27 @@ class Group(compiled.carrier(Owner, deallocate_owner)):  # type: ignore[misc]
         compiled.close_group(self._address)
         if error is not None:
             self.cancel()
-        if self._engines_used() and not isinstance(error, KeyboardInterrupt):
-            with contextlib.suppress(*([] if error is None else [DeadlockError])):
-                for engine in reversed(self._engines_used()):
-                    compiled.await_owner(engine._address, self._address, FOREVER)
-                    engine._courier.deliver(patiently=True)
+        if isinstance(error, KeyboardInterrupt):
+            return
+        try:
+            # The first wait is the real one. The others release arguments in their engines.
+            for engine in self._engines_used():
+                compiled.await_owner(engine._address, self._address, FOREVER)
+                engine._courier.deliver(patiently=True)
+        except DeadlockError:
+            if error is None:
+                raise
 
     def _due(self) -> Failures:
         """What it has to raise. Of a group that is not over, that is what has failed so far."""
         is_over = compiled.is_over(self._address)
         for engine in self._engines_used():
             engine._ledger.absorb()
-        due: Failures = {}
-        for record in [*self._failures]:
-            if (evidence := record.evidence()) and evidence.listener() is self:
-                due |= {} if record.is_claimed else {record: evidence}
-        for record in ledger.blamed(self._state.blame if is_over else 0):
-            if record is not None and (evidence := record.evidence()):
-                due[record] = evidence
+        owned = dict(self._failures).items()
+        due = {x: evidence for x, evidence in owned if evidence.listener() is self}
+        due = {x: evidence for x, evidence in due.items() if not x.is_claimed}
+        if is_over:
+            due |= ledger.blamed(self)
         return {record: evidence for record, evidence in due.items() if record not in self._heard}
 
     def _explain(self, error: BaseException) -> None:
@@ -141,8 +149,9 @@ class Group(compiled.carrier(Owner, deallocate_owner)):  # type: ignore[misc]
             first = ledger.combined(due)
             for each in (first, *first.others):
                 error.add_note(f"In the group: {type(each).__name__}: {each}")
-            for record, evidence in due.items():
-                evidence.ledger.report(record, evidence, self)
+            if isinstance(error, SystemExit):  # That is never printed, but what is unreported is.
+                due = {record: evidence for record, evidence in due.items() if record.cancelled}
+            ledger.report_all(due, self)
 
     def _retire(self) -> None:
         compiled.close_group(self._address)
@@ -152,7 +161,8 @@ class Group(compiled.carrier(Owner, deallocate_owner)):  # type: ignore[misc]
             open_group.reset(self._token)
         if self._outer is not None:
             self._outer._inner.pop(self, None)
-        self._bulletins.clear()
+        for engine in self._engines_used():
+            engine._ledger.owners.discard(self._address)
         self._failures.clear()
         self._let_go()
 
@@ -160,6 +170,7 @@ class Group(compiled.carrier(Owner, deallocate_owner)):  # type: ignore[misc]
         if compiled.is_over(self._address):
             for engine in self._engines_used():
                 engine._ledger.absorb()
+                compiled.outwait_census(engine._address)
             self._engines.clear()
             _abandoned.pop(self, None)
 
@@ -167,7 +178,7 @@ class Group(compiled.carrier(Owner, deallocate_owner)):  # type: ignore[misc]
 
     def _meet(self, engine: Engine) -> None:
         if self in _open:
-            self._bulletins.setdefault(engine, engine._ledger.bulletin[0])
+            engine._ledger.owners.add(self._address)
         if engine not in self._engines:
             self._engines.append(engine)
         self._state.engine = engine._identity
@@ -175,27 +186,24 @@ class Group(compiled.carrier(Owner, deallocate_owner)):  # type: ignore[misc]
     def _engines_used(self) -> list[Engine]:
         return [*self._engines]
 
-    def own(self, record: Record) -> None:
+    def own(self, record: Record, evidence: Evidence) -> None:
         if self in _open:
-            self._failures[record] = None
+            self._failures[record] = evidence
 
     def listener(self) -> Self | None:
         return self if self in _open else None
 
     def _hear(self, record: Record) -> None:
-        """A wait inside the block has raised this, so leaving the block will not."""
+        """A wait inside the block has raised this, so leaving the block will not.
+
+        That is unless the block's thread pushed it and another was told, which rule F5 is about.
+        """
         group: Group | None = self
         while group is not None:
-            group._heard.add(record)
-            group._failures.pop(record, None)
-            group._renew_bulletins()
+            if threads.current_number() == group._thread or record.thread != group._thread:
+                group._heard.add(record)
+                group._failures.pop(record, None)
             group = group._outer
-
-    def _renew_bulletins(self) -> None:
-        """A long block that catches its failures one by one should not keep them all."""
-        latest = {engine: engine._ledger.bulletin[0] for engine in dict(self._bulletins)}
-        if self._state.members == 1 and not (self._state.blame or self._failures):
-            self._bulletins.update(latest)
 
 
 def _sweep() -> None:
@@ -211,7 +219,6 @@ def _empty_in_child() -> None:
         state.members, state.lock.held = int(state.thread != 0), 0
         state.signals = state.blame = state.cancellation = 0
         group._engines.clear()
-        group._bulletins.clear()
         group._failures.clear()
 
 

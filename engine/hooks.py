@@ -3,11 +3,11 @@
 import contextlib
 import contextvars
 import time
-import traceback
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from weftline.engine import compiled
+from weftline.engine.couriers import call_back
 from weftline.engine.device import Device, cpu
 from weftline.engine.naming import name_of
 from weftline.engine.options import check_integer
@@ -61,8 +61,9 @@ class Allocation:
             self._tell(-self.nbytes)
 
     def _tell(self, change: int) -> None:
-        if _listeners:
-            _tell(AllocationEvent(self, change, time.clock_gettime(time.CLOCK_MONOTONIC)))
+        for listener in [*_listeners]:
+            now = time.clock_gettime(time.CLOCK_MONOTONIC)
+            call_back(listener, AllocationEvent(self, change, now))
 
 
 class AllocationEvent(NamedTuple):
@@ -92,14 +93,6 @@ def remove_listener(listener: Listener) -> None:
     compiled.runtime.has_listeners = False
     if _listeners:  # Asked afterwards, in case another thread is adding one.
         compiled.runtime.has_listeners = True
-
-
-def _tell(event: OperatorEvent | AllocationEvent) -> None:
-    for listener in [*_listeners]:
-        try:
-            listener(event)
-        except Exception:  # It has no caller to raise to, and the others still want the event.
-            traceback.print_exc()
 
 
 def name_scope(name: str) -> contextlib.AbstractContextManager[None]:

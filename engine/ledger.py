@@ -1,8 +1,14 @@
 """Which failures are still to be raised, and to whom.
 
-The first wait that meets a failure reports it. Two kinds of thread still get it afterwards: those
-that were waiting at that moment, through the bulletin, and its pusher, which is owed it. Groups
-and Futures keep track of their own failures, and `waitall` leaves those alone while they listen.
+The first wait that meets a failure reports it, which lifts its poison. Others may yet be told:
+
+    who                          how it is kept for them       unless
+    threads that were waiting    the bulletin                  a `waitall`, if an operator caught it
+    the thread that pushed it    `_owed`                       its owner has raised it
+    its owner                    the group or Future itself    a wait in the group's block raised it
+    owners that it skipped       the core's `Owner.blame`      the same
+
+`waitall` passes over a failure for as long as its owner listens.
 
 Ctrl-C, or a finalizer that waits, can cut in anywhere here. So every step may be repeated, and a
 failure is reported only once its error is on the way: an interrupt then has that as its context.
@@ -18,7 +24,7 @@ import weakref
 from collections.abc import Callable, Iterator
 from typing import Any, Protocol, TypeAlias
 
-from weftline.engine import compiled, threads
+from weftline.engine import compiled, threads, workers
 from weftline.engine.core.handover import deallocate_handle
 from weftline.engine.core.state import Failure, Handle, Poison, Signal
 from weftline.engine.core.sync import FOREVER
@@ -31,7 +37,7 @@ FailureHandle = compiled.carrier(Handle, deallocate_handle)
 
 
 class Owner(Protocol):
-    def own(self, record: Record) -> None:
+    def own(self, record: Record, evidence: Evidence) -> None:
         """One of its operators has failed. This may be said twice."""
 
     def listener(self) -> Owner | None:
@@ -45,13 +51,27 @@ open_group: contextvars.ContextVar[Any] = contextvars.ContextVar("weftline.group
 class Evidence:
     """The part of a failure that may lead to the user's objects. Who may raise it holds this."""
 
-    __slots__ = ("__weakref__", "cause", "handle", "ledger", "owner")
+    __slots__ = ("__weakref__", "_borrower", "_cause", "_twin", "handle", "owner")
 
-    def __init__(
-        self, cause: BaseException, handle: object, owner: Owner | None, ledger: Ledger
-    ) -> None:
-        self.cause, self.owner, self.ledger = cause, owner, ledger
+    def __init__(self, record: Record, cause: BaseException, handle: object, owner: Owner | None):
+        self._cause: BaseException | None = cause
+        self._borrower: Callable[[], Any] | None = None
+        self._twin, self.owner = record.twin, owner
         self.handle = handle  # Keeps the core's failure, and so its count of skipped operators.
+
+    @property
+    def cause(self) -> BaseException:
+        if (cause := self._cause) is not None:
+            return cause
+        borrower = self._borrower and self._borrower()
+        return self._twin() if borrower is None else borrower._cause
+
+    def lend(self, future: Any) -> None:
+        """The traceback may lead to the Future, which could then never be dropped."""
+        self._borrower, self._cause = weakref.ref(future), None
+
+    def take_back(self, cause: BaseException) -> None:
+        self._cause = cause
 
     def listener(self) -> Owner | None:
         return None if self.owner is None else self.owner.listener()
@@ -62,8 +82,8 @@ Failures = dict[Record, Evidence]
 Bulletin: TypeAlias = "list[tuple[Record, Evidence, Bulletin]]"
 """Empty until a failure is reported. Then it holds that, and the bulletin for the next.
 
-A wait keeps the latest one from its start, and so can reach all that was reported since. So does
-a group or a promise, which keeps that evidence alive. What none of them can reach is freed.
+A wait keeps the latest one from its start, and so can reach all that was reported since. What no
+wait can reach is freed.
 """
 
 Box: TypeAlias = list[Bulletin]
@@ -79,6 +99,7 @@ class Ledger:
         self._incoming: dict[object, tuple[Any, ...]] = {}
         self._unreported: Failures = {}
         self._owed: dict[int, Failures] = {}  # By the number of the thread.
+        self.owners: set[int] = set()  # Addresses of those that have yet to look at their blame.
         self.bulletin: Box = [[]]  # The latest. The core reads this.
         scheduler.bulletin = id(self.bulletin)
 
@@ -86,6 +107,8 @@ class Ledger:
         """For `waitall`, which has waited for this epoch."""
 
         def covers(record: Record, evidence: Evidence) -> bool:
+            if record.was_caught and record not in self._owed.get(threads.current_number(), {}):
+                return False
             return record.epoch <= epoch and not (evidence.listener() or record.is_claimed)
 
         if self._has_any() or held[0]:
@@ -145,13 +168,13 @@ class Ledger:
         with self._lock:
             if record in self._unreported:
                 self._owed.setdefault(record.thread, {})[record] = evidence
-                # Stamped first: whoever takes the next bulletin and then pushes is not skipped.
                 compiled.report(self._scheduler, record.address)
                 following: Bulletin = []
                 self.bulletin[0].append((record, evidence, following))
                 self.bulletin[0] = following
-                record.remember(evidence.cause)
+                record.remember(evidence.cause, bool(self.owners))
                 self._unreported.pop(record, None)
+                record.was_caught = any(True for _ in workers.running_operators())
             self._owed.get(threads.current_number(), {}).pop(record, None)
             if by is not None and by is evidence.listener():
                 record.is_claimed = True
@@ -184,12 +207,13 @@ class Ledger:
             record = Record(failure, parts, cause, crew)
         except Exception:  # An exception's class can misbehave in any of its attributes.
             record = Record(failure, parts, EngineError(type(cause).__name__), crew)
+        record.ledger = weakref.ref(self)
         record = compiled.attach_record(address, record)
         if failure.reported_at == FOREVER:
-            evidence = self._unreported.setdefault(record, Evidence(cause, handle, owner, self))
+            evidence = self._unreported.setdefault(record, Evidence(record, cause, handle, owner))
             record.evidence = weakref.ref(evidence)
             if owner is not None:
-                owner.own(record)
+                owner.own(record, evidence)
         failure.owner = 0  # A finalizer may have cut in here, and the owner be gone on return.
 
 
@@ -199,9 +223,13 @@ def raise_all(failures: Failures, by: Owner | None = None) -> None:
         try:
             raise combined(failures)
         except EngineError:
-            for record, evidence in failures.items():
-                evidence.ledger.report(record, evidence, by)
+            report_all(failures, by)
             raise
+
+
+def report_all(failures: Failures, by: Owner | None) -> None:
+    for record, evidence in failures.items():
+        record.ledger().report(record, evidence, by)
 
 
 def _reported_since(held: Box) -> Failures:
@@ -233,9 +261,10 @@ def combined(failures: Failures) -> OperatorError | CancelledError:
     return first
 
 
-def blamed(address: int) -> Iterator[Record]:
+def blamed(owner: Any) -> Failures:
     """The failures that skipped members of an owner. It is over, and they have been absorbed."""
-    return (memory.object_at(failure.record) for failure in poison_list(address))
+    records = (memory.object_at(failure.record) for failure in poison_list(owner._state.blame))
+    return {x: x.evidence() or Evidence(x, x.cause, owner, None) for x in filter(None, records)}
 
 
 def poison_list(address: int) -> Iterator[Any]:

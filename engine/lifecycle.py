@@ -7,7 +7,7 @@ import sys
 import threading
 import traceback
 
-from weftline.engine import compiled, crews, explanations, options
+from weftline.engine import capturing, compiled, crews, explanations, options
 from weftline.engine.census import Census
 from weftline.engine.core.state import SPLIT
 from weftline.engine.core.sync import MILLISECOND
@@ -71,6 +71,7 @@ def _restart_in_child() -> None:
 
 
 def _finish_at_exit() -> None:
+    capturing.stop_all()
     engines = [*open_engines.values()]
     memory.immortal(engines)  # A worker may outlive the interpreter's own teardown.
     drained = [engine for engine in engines if _drain_or_abandon(engine)]

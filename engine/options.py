@@ -51,7 +51,7 @@ def resolve(choices: Choices | None = None) -> Options:
         workers = _workers_from_environment() or cores
     if check is None:
         check = _SWITCH.index(_choice_from_environment("WEFTLINE_CHECK", _SWITCH)) % 2 == 1
-    if check not in (False, True):
+    if not isinstance(check, int) or check not in (False, True):
         raise TypeError(f"check must be True or False, got {check!r}")
     if seed is None and mode == "shuffle":
         seed = int.from_bytes(os.urandom(4))

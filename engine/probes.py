@@ -13,6 +13,7 @@ import numpy as np
 from weftline.engine import compiled, hooks
 from weftline.engine.core import state
 from weftline.engine.core.sync import SECOND
+from weftline.engine.couriers import call_back
 from weftline.engine.dependencies import vars_of
 from weftline.engine.errors import EngineError
 from weftline.engine.steps import Step
@@ -38,20 +39,27 @@ class Probe(memory.carrier(state.Probe)):  # type: ignore[misc]
         self._state.checks, self._state.is_reported = bool(watched), compiled.runtime.has_listeners
         if self._state.is_reported:
             engine._start_courier()
+            self._untold = [*hooks._listeners]
             self._facts = step.name, step.device, step.lane, step.reads, step.writes
             self._pushed_at = str(step.pushed_at or "")
             self._pushed = time.clock_gettime(time.CLOCK_MONOTONIC)
 
     def __call__(self) -> None:
         """The core calls this before the operator, and again if that succeeds."""
-        before, self._digests = self._digests, [*map(_digest, self._watched)]
-        for array, old, new in zip(self._watched, before or (), self._digests, strict=False):
-            if old != new:
+        if self._digests is None:
+            self._digests = [*map(_digest, self._watched)]
+            return
+        watched, self._watched = self._watched, []
+        for array, digest in zip(watched, self._digests, strict=True):
+            if _digest(array) != digest:
                 raise EngineError(
                     f"an array of shape {array.shape} and type {array.dtype} changed while this "
                     "operator ran, but it declares that array only as read; list it in `writes` "
                     "of whichever operator changes it"
                 )
+
+    def settle(self) -> None:
+        self._watched = []
 
     def deliver(self) -> None:
         seen = self._state
@@ -60,7 +68,10 @@ class Probe(memory.carrier(state.Probe)):  # type: ignore[misc]
             worker = self._engine._pools.by_address[seen.queue].name_of(seen.worker)
         times = (self._pushed, seen.started / SECOND or None, seen.ended / SECOND or None)
         outcome = _OUTCOMES[seen.outcome]
-        hooks._tell(hooks.OperatorEvent(*self._facts, self._pushed_at, outcome, worker, *times))
+        event = hooks.OperatorEvent(*self._facts, self._pushed_at, outcome, worker, *times)
+        while self._untold:
+            if (listener := self._untold.pop(0)) in hooks._listeners:
+                call_back(listener, event)
 
 
 def make_probe(engine: Engine, draft: int) -> Probe | None:

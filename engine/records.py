@@ -13,11 +13,10 @@ from typing import Any, NamedTuple
 from weftline.engine.core.sync import SECOND
 from weftline.engine.crews import Crew
 from weftline.engine.device import Device, cpu
-from weftline.engine.errors import CancelledError, EngineError, OperatorError, summary
+from weftline.engine.errors import CancelledError, EngineError, OperatorError, summary, twin_of
 from weftline.engine.naming import Place, counted, name_of, place_in, variant_of
 
 _OUR_FOLDER = os.path.dirname(__file__) + os.sep
-_PLAIN = (str, bytes, int, float, bool, type(None))
 
 
 class Parts(NamedTuple):
@@ -41,6 +40,10 @@ class _Anchor:
         return tuple, ()
 
 
+def _nothing() -> None:
+    pass
+
+
 class Record:
     """The core's failure keeps this alive for as long as any variable carries its poison.
 
@@ -57,11 +60,13 @@ class Record:
         self.device = cpu(0) if parts.device is None else parts.device
         self.cancelled: int = failure.cancelled  # How many operators, if that is what it is.
         self.is_claimed = False  # The group or Future that owns it has raised it.
-        self.evidence: Callable[[], Any] = type(None)  # A weak reference; see `ledger.Evidence`.
+        self.was_caught = False  # By an operator, which is no news for a `waitall` under way.
+        self.ledger: Callable[[], Any] = _nothing  # These two are weak references.
+        self.evidence: Callable[[], Any] = _nothing
         self._is_noted = False
         self._failure = failure
         self._summary = summary(cause)
-        self._twin = _twin_of(cause)
+        self.twin = twin_of(cause)
         self._anchor: weakref.ref[_Anchor] | None = None
         self._stack: list[Place] = parts.inherited._stack if parts.inherited else _stack_of(cause)
         self._pushed_at = place_in(parts.code, failure.origin.offset)
@@ -69,16 +74,16 @@ class Record:
         if failure.worker:
             self._runner = f"worker {crew.name_of(failure.worker)}"
 
-    def remember(self, cause: BaseException) -> None:
-        """If the failure will be raised again, let it be this object while anyone holds it."""
-        if self._failure.voided:
+    def remember(self, cause: BaseException, may_be_blamed: bool) -> None:
+        """If the failure may be raised again, let it be this object while anyone holds it."""
+        if self._failure.voided or may_be_blamed:
             self._anchor = weakref.ref(vars(cause).setdefault("_weftline_anchor", _Anchor(cause)))
 
     @property
     def cause(self) -> BaseException:
-        """For a variable that the failure left without a value."""
+        """The original if it can still be found."""
         holder = self.evidence() or (self._anchor and self._anchor())
-        return holder.cause if holder else self._twin()
+        return holder.cause if holder else self.twin()
 
     def add_note(self, cause: BaseException) -> None:
         """For a Future, which raises the cause itself. Only the first call adds one."""
@@ -133,18 +138,3 @@ def _stack_of(cause: BaseException) -> list[Place]:
     frames = [*traceback.walk_tb(cause.__traceback__)][::-1]
     places = (Place(f.f_code.co_filename, line, f.f_code.co_name) for f, line in frames)
     return [place for place in places if not place.filename.startswith(_OUR_FOLDER)]
-
-
-def _twin_of(cause: BaseException) -> Callable[[], BaseException]:
-    """Makes exceptions of the same type, with the same arguments if those are plain values."""
-    kind, plain = type(cause), all(type(argument) in _PLAIN for argument in cause.args)
-    arguments = cause.args if plain else (summary(cause).partition(": ")[2],)
-
-    def make() -> BaseException:
-        with contextlib.suppress(Exception):
-            twin = kind.__new__(kind, *arguments)  # Its `__init__` may want something else.
-            twin.args = arguments
-            return twin
-        return EngineError(kind.__name__, *arguments)
-
-    return make

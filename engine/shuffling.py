@@ -31,7 +31,9 @@ def _may_start(crew: crews.Crew) -> bool:
     is_returning = any(wait.crew is crew and wait.has_ended for wait in waits)
     if crew.queue.best == AHEAD_OF_ALL or is_returning:  # An operator that waited goes on first.
         return bool(crew.queue.best == AHEAD_OF_ALL)
-    return crew.is_flushing or any(
+    if crew.is_flushing or crew.state.is_sealed:
+        return True
+    return any(
         wait.engine._address == crew.state.scheduler and wait.crew is not crew
         for wait in waits
         if not wait.has_ended

@@ -59,8 +59,9 @@ class Step:
     def writes(self) -> tuple[Var, ...]:
         return tuple(var for var, mode in self.modes.items() if mode & WRITES)
 
-    def follow_partitions(self) -> None:
-        self.modes = _merged((x, mode) for var, mode in self.modes.items() for x in parts_of(var))
+    def current_modes(self) -> dict[Var, int]:
+        """With the parts of any variable that has been split since."""
+        return _merged((x, mode) for var, mode in self.modes.items() for x in parts_of(var))
 
 
 def _merged(mentions: Iterable[tuple[Var, int]]) -> dict[Var, int]:

@@ -6,7 +6,6 @@ import weakref
 from collections.abc import Callable
 
 from weftline.engine import compiled
-from weftline.engine.core.state import WORKER
 
 
 class _Pusher:
@@ -27,7 +26,7 @@ def number_thread() -> None:
 
 def mark_as_worker() -> None:
     """What a worker pushes belongs to an operator, not to the thread."""
-    compiled.set_thread_local(compiled.runtime.thread_key, WORKER)
+    compiled.set_thread_local(compiled.runtime.thread_key, -next(_numbers))
 
 
 def current_number() -> int:
@@ -71,9 +70,9 @@ def fill_post(
 
 
 def join_all(posts: dict[int, threading.Thread]) -> None:
-    for thread in dict(posts).values():
-        if thread is not threading.current_thread():  # A finalizer can close an engine.
-            thread.join()
+    """Not from an engine's thread: two callbacks that close it would wait for each other."""
+    for thread in dict(posts).values() if current_number() >= 0 else ():
+        thread.join()
 
 
 def can_start() -> bool:

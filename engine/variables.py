@@ -23,6 +23,8 @@ class Var(compiled.carrier(Variable, deallocate_var)):  # type: ignore[misc]
     def __new__(cls, name: str | None = None, *, empty: bool = False, poison: bool = True) -> Self:
         if name is not None and not isinstance(name, str):
             raise TypeError(f"a variable's name is a string or None, got {type(name).__name__}")
+        if cls is not Var and (cls.__eq__, cls.__hash__) != (Var.__eq__, Var.__hash__):
+            raise TypeError("a Var is equal only to itself, so a subclass cannot change that")
         var: Self = super().__new__(cls)
         var._name = name
         if empty or not poison:

@@ -50,8 +50,8 @@ current: dict[Wait, None] = {}
 os.register_at_fork(after_in_child=current.clear)
 
 
-def wait_watchfully(engine: Engine, signal: int, deadline: int) -> bool:
-    """Gives False if the deadline came first."""
+def wait_watchfully(engine: Engine, signal: int, deadline: int) -> None:
+    """Until the signal fires or the deadline passes."""
     wait, has_stand_in = Wait(engine, signal, deadline), False
     try:
         current[wait] = None
@@ -61,18 +61,19 @@ def wait_watchfully(engine: Engine, signal: int, deadline: int) -> bool:
         while True:
             compiled.await_signal(signal, min(_now() + period, deadline), engine._address)
             if wait.has_ended or _now() >= deadline:
-                return wait.has_ended
+                return
             if wait.blocks:
                 deadlocks.look(current)
             if wait.deadlock is not None:
                 raise DeadlockError(wait.deadlock)
             period = min(2 * period, _LONGEST_BETWEEN_LOOKS)
     finally:
-        crew = wait.crew if has_stand_in else None
-        place = crew and not crew.state.is_dismissed and compiled.ask_to_resume(crew.address)
+        place = None
+        if has_stand_in and wait.crew is not None and not wait.crew.state.is_dismissed:
+            place = compiled.ask_to_resume(wait.crew.address)
         current.pop(wait, None)
         _nudge_shufflers(wait)
-        if place:
+        if place is not None:
             patience = min(max(deadline - _now(), _LEAST_PATIENCE), _MOST_PATIENCE)
             compiled.await_place(place, _now() + patience)
 

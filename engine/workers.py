@@ -1,6 +1,5 @@
 """What an operator can learn about the thread that runs it."""
 
-import contextlib
 import threading
 import weakref
 from collections.abc import Iterator
@@ -9,6 +8,7 @@ from typing import Any, NamedTuple
 from weftline.engine import compiled
 from weftline.engine.core.state import Activation, Operator
 from weftline.engine.device import Device, cpu
+from weftline.engine.errors import twin_of
 from weftline.jit import memory
 
 LANES = ("compute", "copy", "priority")
@@ -26,6 +26,7 @@ class _Preparations(threading.local):
     def __init__(self) -> None:
         self.outcomes: weakref.WeakKeyDictionary[Device, tuple[object, BaseException | None]]
         self.outcomes = weakref.WeakKeyDictionary()
+        self.has_raised = weakref.WeakSet[Device]()
 
 
 _this_thread = _Preparations()
@@ -49,23 +50,22 @@ def running_operators() -> Iterator[Any]:
         address = activation.outer
 
 
-def prepare(device: Device) -> None:
-    """Call its initializer, once on each thread. If that raised, so does every call of this."""
-    if device._initializer is None:
-        return
+def try_to_prepare(device: Device) -> bool:
+    """Call its initializer, once on each thread, and give whether that succeeded."""
     outcomes = _this_thread.outcomes
-    if device not in outcomes:
+    if device._initializer is not None and device not in outcomes:
         outcomes[device] = None, None  # It may push to its own device, in naive mode.
         try:
             outcomes[device] = device._initializer(), None
         except BaseException as error:
             outcomes[device] = None, error
-    if (failure := outcomes[device][1]) is not None:
+    return device._initializer is None or outcomes[device][1] is None
+
+
+def prepare(device: Device) -> None:
+    """The same before an operator, which fails with what the initializer raised."""
+    if not try_to_prepare(device) and (failure := _this_thread.outcomes[device][1]) is not None:
+        if device in _this_thread.has_raised:  # One object would gather every failure's notes.
+            raise twin_of(failure)() from failure
+        _this_thread.has_raised.add(device)
         raise failure
-
-
-def try_to_prepare(device: Device) -> bool:
-    with contextlib.suppress(BaseException):
-        prepare(device)
-        return True
-    return False

@@ -87,7 +87,8 @@ def try_admit(draft: Draft, parent: Operator | None, receipt: Receipt) -> i64:
         py.Py_IncRef(py.carrier_of(promise))
         promise.operator = operator
     backlog.add(admission.backlog, 1, model.nbytes)
-    operator.epoch, receipt.sequence = epochs.join(admission, parent, 1), admission.sequence
+    operator.epoch, operator.epoch_number = epochs.join(admission, parent, 1)
+    receipt.sequence = admission.sequence
     number(scheduler, operator)
     receipt.ready = operator if request_all(operator) else None
     return ADMITTED

@@ -39,11 +39,11 @@ def wait(scheduler: Scheduler, signal: Signal, deadline: i64) -> i64:
         return ARRIVED if signals.has_fired(signal) else TIMED_OUT
     until = py.PyLong_FromLongLong(deadline)
     watchful, address = runtime.wait_watchfully, cast(i64, signal)
-    arrived = until and py.call_with_number(watchful, scheduler.engine, address, until)
+    result = until and py.call_with_number(watchful, scheduler.engine, address, until)
     py.Py_DecRef(until)
-    if not py.succeeded(arrived):
+    if not py.succeeded(result):
         return INTERRUPTED
-    return ARRIVED if arrived is runtime.known.true else TIMED_OUT
+    return ARRIVED if signals.has_fired(signal) else TIMED_OUT
 
 
 @function

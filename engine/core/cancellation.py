@@ -3,8 +3,9 @@
 A cancelled operator keeps its place in its variables' FIFOs, and poisons them when its turn comes.
 But it leaves its owner at once, since that turn may depend on work which is not the owner's.
 
-The first pass stops operators from starting, and makes one failure for each owner. The second lets
-them go, and comes after the failures are announced so that whoever it wakes will find them.
+The first pass stops operators from starting, and makes a failure for each owner and pushing thread,
+since each is owed an error. The second lets them go. It comes after the failures are announced, so
+that whoever it wakes will find them.
 """
 
 from __future__ import annotations
@@ -84,21 +85,34 @@ def stop(operator: Operator, group: Owner | None, batch: Batch) -> bool:
         operator.stage.store(UNSTARTED, "release")
         return False
 
-    failure = batch.unowned if owner is None else owner.cancellation
-    if failure is None:
-        failure = failures.allocate(operator)
-        failure.next, batch.failures = batch.failures, failure
-        if owner is None:
-            batch.unowned = failure
-        else:
-            owner.cancellation = failure
+    failure = failure_for(operator, batch)
+    pusher = max(failure.origin.thread, operator.origin.thread)
     if failure.cancelled == 0 or operator.sequence < failure.sequence:
         failures.name_after(failure, operator)
+    failure.origin.thread = pusher
     failure.epoch = min(failure.epoch, operator.epoch.number)
     failure.cancelled += 1
     failure.references.fetch_add(1, "relaxed")
     operator.entry = failure
     return True
+
+
+@function
+def failure_for(operator: Operator, batch: Batch) -> Failure:
+    """Nothing is owed to a worker, so what one pushed goes with anyone's."""
+    owner, thread = operator.owner, operator.origin.thread
+    first = failure = batch.unowned if owner is None else owner.cancellation
+    while failure is not None:
+        if failure.origin.thread == thread or min(failure.origin.thread, thread) <= 0:
+            return failure
+        failure = failure.sibling
+    added = failures.allocate(operator)
+    added.sibling, added.next, batch.failures = first, batch.failures, added
+    if owner is None:
+        batch.unowned = added
+    else:
+        owner.cancellation = added
+    return added
 
 
 @function

@@ -17,6 +17,7 @@ class Row(Struct):
     """All words, so that Python can read a table of them as an array."""
 
     sequence: i64
+    epoch: i64
     kind: i64
     stage: i64
     owner: i64  # These two are addresses, and only to be compared.
@@ -61,7 +62,7 @@ def take(scheduler: Scheduler, census: Census, objects: PyObject) -> None:
 @function
 def enter(census: Census, operator: Operator, objects: PyObject, none: PyObject) -> None:
     row, origin = census.rows[census.row_count], operator.origin
-    row.sequence, row.kind = operator.sequence, operator.kind
+    row.sequence, row.epoch, row.kind = operator.sequence, operator.epoch_number, operator.kind
     row.stage, row.owner = operator.stage.load("relaxed"), cast(i64, operator.owner)
     row.group = 0 if operator.owner is None else cast(i64, operator.owner.group)
     row.offset, row.request_count = origin.offset, operator.request_count

@@ -80,7 +80,9 @@ def add_error(operator: Operator, error: PyObject) -> None:
 def conclude(operator: Operator, worker: Worker | None) -> Operator | None:
     """`finish`, for a Python operator."""
     if operator.probe is not None:
-        late = probes.after(operator.probe, operator.error.load("acquire") is None)
+        # A dropped `done` gets here from a deallocator, where Python must not be called.
+        has_succeeded = operator.error.load("acquire") is None and operator.outcome != DROPPED
+        late = probes.after(operator.probe, has_succeeded)
         if late is not None:
             add_error(operator, late)
     error, failure = operator.error.load("acquire"), None

@@ -13,7 +13,7 @@ from weftline.engine.core import signals, sync
 from weftline.engine.core.state import CACHE_LINE, Admission, Epoch, Operator, Signal
 from weftline.jit import cpython as py
 from weftline.jit import function
-from weftline.jit.lowlevel import i64
+from weftline.jit.lowlevel import i32, i64
 
 # Members leave before their pushes are added, which happens at closing. Until then, this
 # keeps the count from reaching zero.
@@ -28,13 +28,13 @@ def create(predecessors: i64) -> Epoch:
 
 
 @function
-def join(admission: Admission, parent: Operator | None, members: i64) -> Epoch:
-    """The caller holds the admission lock."""
+def join(admission: Admission, parent: Operator | None, members: i64) -> tuple[Epoch, i32]:
+    """Gives the epoch and its number. The caller holds the admission lock."""
     if parent is None:
         admission.epoch_pushes += members
-        return admission.epoch
+        return admission.epoch, i32(admission.epoch_number)
     parent.epoch.remaining.fetch_add(members, "relaxed")  # The parent keeps it from draining.
-    return parent.epoch
+    return parent.epoch, parent.epoch_number
 
 
 @function
@@ -51,9 +51,9 @@ def close(admission: Admission, drained: Signal) -> i64:
     successor = create(1)
     sync.acquire(admission.lock)
     epoch, pushes, number = admission.epoch, admission.epoch_pushes, admission.epoch.number
-    successor.number, drained.sequence = number + 1, admission.sequence
+    successor.number = admission.epoch_number = number + 1
     admission.epoch, admission.epoch_pushes = successor, 0
     sync.release(admission.lock)
-    epoch.next, epoch.drained = successor, drained
+    epoch.next, epoch.drained, drained.epoch = successor, drained, number
     leave(epoch, _WHILE_OPEN - pushes)
     return number

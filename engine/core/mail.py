@@ -45,7 +45,8 @@ def promise_to_collect(mail: Mail) -> None:
 @function
 def collect_as_promised(scheduler: Scheduler) -> None:
     scheduler.mail.collectors.fetch_add(-1, "seq_cst")
-    if not py.succeeded(py.call(scheduler.runtime.deliver, scheduler.engine)):
+    has_letters = scheduler.mail.letters.load("seq_cst") is not None
+    if has_letters and not py.succeeded(py.call(scheduler.runtime.deliver, scheduler.engine)):
         py.PyErr_WriteUnraisable(scheduler.engine)
 
 

@@ -7,7 +7,6 @@ from typing import cast
 from weftline.engine.core import sync
 from weftline.engine.core.state import (
     CACHE_LINE,
-    WORKER,
     Activation,
     Chain,
     Operator,
@@ -67,7 +66,7 @@ def thread_number(runtime: Runtime) -> i64:
 @function
 def is_inside(runtime: Runtime) -> bool:
     """Whether the calling thread is one of an engine's own, or is running an operator."""
-    return thread_number(runtime) == WORKER or innermost(runtime) is not None
+    return thread_number(runtime) < 0 or innermost(runtime) is not None
 
 
 @function

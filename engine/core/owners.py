@@ -10,13 +10,20 @@ from __future__ import annotations
 from typing import cast
 
 from weftline.engine.core import mail, operators, poison, signals, sync
-from weftline.engine.core.state import Letter, Operator, Owner, Poison, Runtime, Scheduler, Signal
+from weftline.engine.core.state import (
+    Failure,
+    Letter,
+    Operator,
+    Owner,
+    Poison,
+    Runtime,
+    Scheduler,
+    Signal,
+)
 from weftline.jit import cpython as py
 from weftline.jit import function
 from weftline.jit.cpython import PyObject
 from weftline.jit.lowlevel import i64
-
-_BEFORE_ANY_PUSH = -1  # Every failure applies to an operator with this number.
 
 
 @function
@@ -127,16 +134,23 @@ def watch(owner: Owner) -> Signal:
 
 @function
 def blame(owner: Owner, marks: Poison | None, sequence: i64) -> None:
-    """Note the failures that skipped a member."""
-    exact = poison.only_applying(marks, sequence)
-    each: Owner | None = owner
-    while each is not None:
-        sync.acquire(each.lock)
-        earlier, each.blame = each.blame, poison.union(each.blame, exact, _BEFORE_ANY_PUSH)
-        sync.release(each.lock)
-        poison.drop(earlier)
-        each = each.group
-    poison.drop(exact)
+    """Note the failures that skipped a member: all for a group, and the earliest for a promise."""
+    group, earliest = owner.group if is_promise(owner) else owner, None
+    marks = poison.from_first_applying(marks, sequence)
+    while marks is not None:
+        earliest, marks = marks.failure, poison.from_first_applying(marks.rest, sequence)
+        if group is not None and earliest.last_blamed_by.load("relaxed") != group.identity:
+            add_blame(group, earliest)
+            earliest.last_blamed_by.store(group.identity, "relaxed")
+    if earliest is not None and is_promise(owner):
+        add_blame(owner, earliest)
+
+
+@function
+def add_blame(owner: Owner, failure: Failure) -> None:
+    sync.acquire(owner.lock)
+    owner.blame = poison.prepend(failure, owner.blame)
+    sync.release(owner.lock)
 
 
 @function

@@ -26,6 +26,7 @@ from weftline.engine.core.state import (
     ASYNCHRONOUS,
     CALLABLE,
     KERNEL,
+    WRITES,
     EngineState,
     Owner,
     Queue,
@@ -34,7 +35,7 @@ from weftline.engine.core.state import (
 from weftline.jit import cpython as py
 from weftline.jit import function
 from weftline.jit.cpython import Maybe, PyObject
-from weftline.jit.dispatch import MAX_WORDS
+from weftline.jit.dispatch import MAX_WORDS, BoundState
 from weftline.jit.lowlevel import Inline, Pointer, i64, stack, stack_array, u8
 
 _PUSH, _PUSH_ASYNC, _DELETE, _SUBMIT = range(4)
@@ -110,9 +111,14 @@ def scheduler_of(engine: PyObject) -> Scheduler:
 
 @function
 def prepare_promise(draft: Draft, promise: Owner) -> bool:
-    promise.is_kernel, callee = draft.operator.kind == KERNEL, draft.operator.origin.callee
-    if promise.is_kernel and py.PyList_Append(promise.returned, cast(PyObject, callee)) != 0:
+    callee = cast(PyObject, draft.operator.origin.callee)
+    if py.type_of(callee) is draft.scheduler.runtime.bound_type:
+        callee = cast(PyObject, cast(BoundState, py.payload_of(callee)).variant)
+    promise.is_kernel = draft.operator.kind == KERNEL
+    if promise.is_kernel and py.PyList_Append(promise.returned, callee) != 0:
         return False
+    for position in range(draft.count):
+        promise.writes_more |= draft.mentions[position].mode & WRITES != 0
     return drafts.add_var(draft, py.carrier_of(promise.variable), WRITING)
 
 

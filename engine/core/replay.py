@@ -72,6 +72,7 @@ class Occasion(Struct):
 
     group: Owner | None
     epoch: Epoch
+    epoch_number: i32
     context: Maybe
     probes: PyObject  # A tuple with a probe or `None` for each step, or an empty one.
     has_probes: bool
@@ -130,7 +131,7 @@ def admit(plan: Plan, occasion: Occasion) -> i64:
     elif not build_all(plan, built):
         outcome = RAISED
     else:
-        occasion.epoch = epochs.join(state, parent, plan.count)
+        occasion.epoch, occasion.epoch_number = epochs.join(state, parent, plan.count)
         backlog.add(state.backlog, plan.count, plan.nbytes)
         enqueue_all(plan, occasion, built, ready)
     sync.release(state.lock)
@@ -209,7 +210,8 @@ def complete(operator: Operator, occasion: Occasion, position: i64) -> None:
     for each in range(operator.request_count):
         py.Py_IncRef(py.carrier_of(operators.requests_of(operator)[each].variable))
     operator.owner, operator.origin.thread = occasion.group, occasion.thread
-    operator.epoch, operator.tuning = occasion.epoch, occasion.tuning or operator.tuning
+    operator.epoch, operator.epoch_number = occasion.epoch, occasion.epoch_number
+    operator.tuning = occasion.tuning or operator.tuning
     if operator.kind >= CALLABLE:
         operator.context = py.retain(cast(PyObject, occasion.context))
     if occasion.has_probes:

@@ -44,7 +44,6 @@ AUTO, SERIAL, PARALLEL = range(3)
 PENDING, SLEPT_ON, FIRED = range(3)
 
 SPLIT = -1  # Variable.engine, once the variable stands for others.
-WORKER = -1  # The number of each of the engine's threads. See `Runtime.thread_key`.
 
 
 class Variable(Struct):
@@ -118,6 +117,7 @@ class Operator(Struct):
     priority: i32
     request_count: i32
     size: i32  # In bytes, with its requests and frame.
+    epoch_number: i32  # Its low bits. A census cannot ask the epoch, which may be gone.
     worker: i16  # The number of the thread that ran it.
     kind: u8
     lane: u8
@@ -155,10 +155,11 @@ class Owner(Letter):
     lock: Inline[Lock]  # Guards the next three.
     is_over: bool
     signals: Signal | None
-    blame: Poison | None  # The failures that skipped a member.
-    cancellation: Failure | None  # The one being made, under the runtime's cancellation lock.
+    blame: Poison | None  # The failures that skipped a member, in no order, some twice.
+    cancellation: Failure | None  # Those being made, under the runtime's cancellation lock.
 
-    # A group's, used only by the thread that entered it.
+    # A group's. Only the thread that entered it changes them.
+    identity: i64
     thread: i64  # 0 once the block has ended.
     host: Activation | None  # What that thread was running.
     outer: Owner | None
@@ -170,8 +171,9 @@ class Owner(Letter):
     operator: Operator | None  # Valid while it is a member, under the admission lock.
     variable: Variable
     has_started: Atomic[u8]
-    returned: PyObject  # A list, borrowed, for what a callable returns, or for the kernel.
+    returned: PyObject  # A list, borrowed, for what a callable returns, or for a kernel's Variant.
     is_kernel: bool
+    writes_more: bool  # Than `variable`.
     context: Inline[Context]  # A kernel's results are in here.
 
 
@@ -205,6 +207,8 @@ class Failure(Struct):
     record: Maybe
 
     origin: Inline[Origin]
+    sibling: Failure | None  # While cancelling: the next for the same owner.
+    last_blamed_by: Atomic[i64]  # The identity of a group.
     owner: Owner | None
     epoch: i64
     time: i64
@@ -252,13 +256,13 @@ class Signal(Struct):
     references: Atomic[i32]
     parker: object  # Made only if the waiter has to sleep.
     next: Signal | None  # Of the same wait for variables, or in an owner's list.
-    # What it stands for: an owner's members, or else the operators before this number,
+    # What it stands for: an owner's members, or the epochs up to this one,
     owner: Owner | None
-    sequence: i64
-    # or of those the ones that a request of this mode would wait for,
+    epoch: i64
+    # or what a request of this mode and number would wait for, and then what it found there.
     variable: Variable | None
     mode: i64
-    # and then what it found on the variable.
+    sequence: i64
     poison: Poison | None
     is_empty: bool
 
@@ -399,6 +403,7 @@ class Admission(Struct, align=CACHE_LINE):
     lock: Inline[Lock]  # Guards all of this. It makes each push atomic with respect to the others.
     sequence: i64  # Of the next operator.
     epoch: Epoch
+    epoch_number: i64
     epoch_pushes: i64  # From outside any operator. Counted here to keep off the workers' line.
     ended: Annotated[Pointer[i64], Length(SKIPPED + 1)]  # Reclaimed operators, by outcome.
     backlog: Inline[Backlog]
@@ -490,7 +495,7 @@ class Runtime(Struct):
 
     overhead: Inline[Overhead]
     dead_failures: Atomic[Failure | None]  # Waiting for a thread that holds the GIL.
-    thread_key: object  # Thread-local: the thread's number, 0 before its first push.
+    thread_key: object  # Thread-local: its number. An engine's is negative; 0 is none yet.
     operator_key: object  # Thread-local: the thread's innermost Activation.
     collecting_key: object  # Thread-local: set while the thread reclaims operators.
     cancellation_lock: Inline[Lock]

@@ -26,10 +26,10 @@ from weftline.engine.core.push import scheduler_of
 from weftline.engine.core.state import (
     EXCLUDES,
     READS,
+    SPLIT,
     WAITER,
     WATCHES,
     Chain,
-    Operator,
     Owner,
     Scheduler,
     Signal,
@@ -112,7 +112,7 @@ def check(draft: Draft) -> bool:
 def await_variables(draft: Draft, deadline: i64, bulletin: Maybe) -> bool:
     """Gives False with an exception set, which may be the failure that poisons one."""
     scheduler, first = draft.scheduler, stack(Signal)
-    going = settles_soon(draft) or queue_waiters(draft, first)
+    going = settles_soon(draft) or (leave_out_held(draft) and queue_waiters(draft, first))
     signal = first.next
     while going and signal is not None:
         going = blocking.wait_or_raise(scheduler, signal, deadline)
@@ -153,12 +153,12 @@ def is_settled(mention: Mention) -> bool:
 def queue_waiters(draft: Draft, first: Signal) -> bool:
     """One for each variable, since each reports what it finds on its own."""
     scheduler, model, last = draft.scheduler, draft.operator, first
-    running, granted, queued = operators.current(scheduler), stack(Chain), True
+    granted, queued = stack(Chain), True
     model.kind = WAITER
     sync.acquire(scheduler.admission.lock)
     for position in range(draft.count):
         mention = draft.mentions[position]
-        if is_settled(mention) or (running is not None and holds(running, mention.variable)):
+        if mention.mode == 0 or is_settled(mention):
             continue
         waiter = admission.build(scheduler, model, draft.mentions + position, 1, 0)
         if waiter is None:
@@ -183,11 +183,29 @@ def queue_waiters(draft: Draft, first: Signal) -> bool:
 
 
 @function
-def holds(operator: Operator, variable: Variable) -> bool:
-    for position in range(operator.request_count):
-        if operators.requests_of(operator)[position].variable is variable:
-            return True
-    return False
+def leave_out_held(draft: Draft) -> bool:
+    """Those of the calling operator, or their parts. If False, an exception is set."""
+    running = operators.current(draft.scheduler)
+    if running is None:
+        return True
+    for position in range(running.request_count):
+        held = operators.requests_of(running)[position].variable
+        leave_out(draft, held)
+        if held.engine.load("acquire") == SPLIT:
+            parts = py.call(draft.scheduler.runtime.parts_of, py.carrier_of(held))
+            if parts is None:
+                return False
+            for each in range(py.PyTuple_Size(parts)):
+                leave_out(draft, cast(Variable, py.payload_of(py.PyTuple_GetItem(parts, each))))
+            py.Py_DecRef(parts)
+    return True
+
+
+@function
+def leave_out(draft: Draft, variable: Variable) -> None:
+    for position in range(draft.count):
+        if draft.mentions[position].variable is variable:
+            draft.mentions[position].mode = 0
 
 
 @function
