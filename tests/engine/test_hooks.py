@@ -1,0 +1,226 @@
+"""`hooks`: name scopes, listeners, allocation records and `pass_over`."""
+
+import queue
+import time
+
+import numpy as np
+import pytest
+
+from tests.children import run_script
+from tests.engine.harness import (
+    TIMEOUT,
+    Blocker,
+    Gate,
+    as_native,
+    at_every_size,
+    fail,
+    in_thread,
+    nothing,
+    reported_by,
+)
+from tests.engine.machine_code import increment
+from tests.engine.outcomes import error_of, in_every_mode, names_in, with_one_worker
+from weftline.engine import Var, cpu, hooks
+
+
+@pytest.fixture
+def listen():
+    listeners = []
+
+    def add(listener):
+        hooks.add_listener(listener)
+        listeners.append(listener)
+
+    yield add
+    for listener in listeners:
+        hooks.remove_listener(listener)
+
+
+@pytest.fixture
+def events(listen):
+    heard = []
+    listen(heard.append)
+    return heard
+
+
+def test_scopes_nest_and_end_with_their_blocks(engine):
+    with hooks.name_scope("net"):
+        engine.push(fail)
+        with pytest.raises(KeyError), hooks.name_scope("layer"):
+            assert hooks.current_scope() == ("net", "layer")
+            engine.push(fail, name="given")
+            raise KeyError
+        engine.push_async(fail)
+    engine.push(fail)
+    assert reported_by(engine.waitall) == ["net/fail", "net/layer/given", "net/fail", "fail"]
+    assert hooks.current_scope() == ()
+
+
+def test_a_scope_reaches_children_and_what_is_pending(engine):
+    v = Var()
+    gate = Gate(engine, writes=[v])
+    with hooks.name_scope("net"):
+        engine.push(lambda: engine.push(fail, name="child"), [v], name="parent")
+        engine.push(increment.bind(np.zeros(1)), [v])
+    assert [each.name for each in engine.pending()[1:]] == ["net/parent", "net/increment"]
+    gate.open()
+    assert reported_by(engine.waitall) == ["net/child"]
+
+
+def test_a_scope_leaves_other_threads_alone(engine):
+    asked = queue.SimpleQueue()
+    pusher = in_thread(lambda: engine.push(asked.get(timeout=TIMEOUT)))
+    with hooks.name_scope("net"):
+        asked.put(fail)
+        pusher.result(TIMEOUT)
+    assert reported_by(engine.waitall) == ["fail"]
+
+
+def test_a_graph_keeps_the_scopes_of_its_capture(engine):
+    with engine.capture() as graph, hooks.name_scope("net"):
+        engine.push(fail)
+    graph.replay()
+    assert reported_by(engine.waitall) == ["net/fail"]
+
+
+@in_every_mode
+def test_an_event_describes_its_operator_by_the_time_waitall_returns(open_engine, mode, events):
+    engine, a, b, during = open_engine(mode=mode, workers=1), Var(), Var(), []
+    before = time.monotonic()
+    engine.push(
+        lambda: during.append(time.monotonic()), [a], [b], name="op", device=cpu(1), lane="copy"
+    )
+    engine.waitall(TIMEOUT)
+    (event,) = events
+    assert (event.name, event.device, event.lane) == ("op", cpu(1), "copy")
+    assert (event.reads, event.writes, event.outcome) == ((a,), (b,), "completed")
+    assert "test_hooks.py" in event.pushed_at
+    assert before <= event.pushed <= event.start <= during[0] <= event.end <= time.monotonic()
+    assert (event.worker is None) == (mode == "naive")
+
+
+@with_one_worker
+def test_every_kind_of_operator_and_every_outcome_has_one_event(engine, events):
+    v, x = Var(), np.zeros(1)
+    blocker = Blocker(engine, name="blocker")
+    engine.push(nothing, name="cancelled")
+    engine.cancel()
+    blocker.open()
+    engine.push(increment, args=[x], name="kernel")
+    engine.push(as_native(nothing), name="native")
+    engine.push_async(lambda done: done(), name="asynchronous")
+    engine.submit(nothing, name="submitted")
+    engine.push(fail, writes=[v], name="bad")
+    engine.push(increment, [v], args=[x], name="skipped")
+    with engine.capture() as graph:
+        engine.push(nothing, name="replayed")
+    graph.replay()
+    assert names_in(error_of(engine.waitall, TIMEOUT)) == ["bad", "cancelled"]
+    completed = ["blocker", "kernel", "native", "asynchronous", "submitted", "replayed"]
+    expected = [(name, "completed", True) for name in completed] + [("bad", "failed", True)]
+    expected += [("cancelled", "failed", False), ("skipped", "skipped", False)]
+    assert sorted((x.name, x.outcome, x.start is not None) for x in events) == sorted(expected)
+    assert all((event.start is None) == (event.end is None) for event in events)
+
+
+def test_an_asynchronous_operator_ends_at_done(engine, events):
+    gate = Gate(engine)
+    engine.submit(nothing).result(TIMEOUT)
+    before_done = time.monotonic()
+    gate.open()
+    engine.waitall(TIMEOUT)
+    assert min(event.end for event in events if event.name != "nothing") >= before_done
+
+
+@at_every_size
+def test_no_event_is_lost_or_repeated(engine, events):
+    call = increment.bind(np.zeros(1))
+    for number in range(400):
+        engine.push(call if number % 2 else nothing, name=str(number))
+    engine.close()
+    assert sorted(int(event.name) for event in events) == list(range(400))
+
+
+def test_events_arrive_with_nobody_waiting_and_stop_with_the_listener(engine):
+    heard = queue.SimpleQueue()
+    hooks.add_listener(heard.put)
+    try:
+        engine.push(increment, args=[np.zeros(1)])
+        assert heard.get(timeout=TIMEOUT).name == "increment"
+    finally:
+        hooks.remove_listener(heard.put)
+    engine.push(nothing)
+    engine.close()
+    assert heard.empty()
+
+
+def test_a_listener_that_raises_is_printed_and_harms_nothing(engine, listen, capsys):
+    listen(fail)
+    listen((heard := []).append)
+    assert engine.submit(int).result(TIMEOUT) == 0
+    engine.close()
+    assert len(heard) == 1
+    assert "ValueError: boom" in capsys.readouterr().err
+
+
+@in_every_mode
+def test_a_listener_may_push_and_wait(open_engine, mode, listen):
+    engine, results = open_engine(mode=mode, workers=1), queue.SimpleQueue()
+    listen(lambda x: x.name == "first" and results.put(engine.submit(int).result(TIMEOUT)))
+    engine.push(nothing, name="first")
+    engine.waitall(TIMEOUT)
+    assert results.get(timeout=TIMEOUT) == 0
+
+
+def test_an_allocation_is_told_once_and_its_release_once(events):
+    with hooks.name_scope("net"):
+        allocation = hooks.Allocation(np.int64(64), cpu(1), "weights")
+    allocation.release()
+    allocation.release()
+    assert [(x.allocation, x.change) for x in events] == [(allocation, 64), (allocation, -64)]
+    assert events[0].time <= events[1].time
+    assert (allocation.device, allocation.name, allocation.scope) == (cpu(1), "weights", ("net",))
+    assert hooks.Allocation(0).device == cpu(0)
+
+
+def test_pushed_at_passes_over_a_package_and_not_one_whose_name_only_begins_alike():
+    child = run_script("""
+        from weftline import engine
+
+        def module(name):
+            names = {"__name__": name, "engine": engine}
+            source = "def push(): engine.push_async(lambda done: done(OSError()))"
+            exec(compile(source, f"{name}.py", "exec"), names)
+            return names["push"]
+
+        def pushed_at(push):
+            push()
+            try:
+                engine.waitall(20)
+            except engine.OperatorError as error:
+                print(str(error).split()[-1])
+
+        pushed_at(module("layer.inner"))
+        engine.hooks.pass_over("layer")
+        for name in ("layer", "layer.inner", "layers"):
+            pushed_at(module(name))
+    """)
+    assert child.stdout.split() == ["push", "pushed_at", "pushed_at", "push"]
+
+
+@pytest.mark.parametrize(
+    ("call", "kind"),
+    [
+        (lambda: hooks.name_scope(3), TypeError),
+        (lambda: hooks.add_listener(3), TypeError),
+        (lambda: hooks.remove_listener(nothing), ValueError),
+        (lambda: hooks.pass_over(hooks), TypeError),
+        (lambda: hooks.Allocation(-1), ValueError),
+        (lambda: hooks.Allocation(1.5), TypeError),
+        (lambda: hooks.Allocation(1, "cpu"), TypeError),
+    ],
+)
+def test_bad_arguments_are_refused_and_told_to_nobody(events, call, kind):
+    with pytest.raises(kind):
+        call()
+    assert events == []
