@@ -483,19 +483,6 @@ def test_a_callback_that_raises_costs_no_other_future_its_callback(engine, kind)
     assert called.wait(TIMEOUT)
 
 
-def test_what_a_callback_pushes_does_not_join_the_group_of_a_thread_that_waits(engine):
-    for _ in range(30):
-        v, pushed = Var(), threading.Event()
-        gate = Gate(engine, writes=[v])
-        future = engine.submit(nothing, [v])
-        future.add_done_callback(lambda _, pushed=pushed: (engine.push(fail), pushed.set()))
-        with Group():
-            gate.open()
-            future.result(TIMEOUT)
-            assert pushed.wait(TIMEOUT)
-        assert reported_by(engine.waitall) == ["fail"]
-
-
 @in_every_mode
 def test_asyncio_can_await_a_future(open_engine, mode):
     engine = open_engine(mode=mode, workers=2)

@@ -354,6 +354,17 @@ def test_tasks_that_interleave_have_separate_groups(engine):
     assert reported_by(engine.waitall) == ["bystander"]
 
 
+def test_a_task_that_is_made_in_the_block_is_part_of_it(engine):
+    async def child():
+        engine.push(fail, name="child")
+
+    async def main():
+        with Group():
+            await asyncio.create_task(child())
+
+    assert names_in(error_of(asyncio.run, main())) == ["child"]
+
+
 def test_a_task_that_outlives_the_block_pushes_to_the_group_around_it(engine):
     async def late():
         engine.push(fail, name="late")

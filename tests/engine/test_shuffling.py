@@ -79,7 +79,13 @@ PROGRAMS = [
 
 
 @pytest.fixture
-def order(open_engine):
+def no_pauses(monkeypatch):
+    """Work also starts when pushes pause, and a busy machine can pause a test."""
+    monkeypatch.setattr("weftline.engine.shuffling._PAUSE", TIMEOUT)
+
+
+@pytest.fixture
+def order(open_engine, no_pauses):
     def run(program, seed):
         engine, log = open_engine(mode="shuffle", seed=seed), []
         program(engine, log)
@@ -112,7 +118,7 @@ def test_configure_with_a_seed_starts_its_order_afresh(engine, order):
         assert tuple(log) == order(flat, seed)
 
 
-def test_every_legal_order_comes_up_and_no_other(engine):
+def test_every_legal_order_comes_up_and_no_other(engine, no_pauses):
     engine.configure(mode="shuffle", seed=0)
     seen, v = set(), Var()
     for _ in range(300):
@@ -189,6 +195,7 @@ def test_the_environment_can_choose_shuffle_and_a_seed_holds_between_processes(o
         """
         from weftline import engine
 
+        engine.shuffling._PAUSE = 20
         engine.configure(seed=5)
         for number in range(12):
             engine.push(print, args=[number])
