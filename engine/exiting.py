@@ -6,7 +6,7 @@ import time
 import traceback
 from collections.abc import Iterator
 
-from weftline.engine import compiled, explanations, options, waiting
+from weftline.engine import capturing, compiled, explanations, options, waiting
 from weftline.engine.census import Census, Entry
 from weftline.engine.core.state import ASYNCHRONOUS, BRIDGE
 from weftline.engine.core.sync import FOREVER
@@ -27,6 +27,7 @@ class _Stalled(BaseException):
 
 def finish(*, cancel: bool) -> None:
     """End the work, send later pushes to naive mode, and print what nobody was told."""
+    capturing.stop_all()
     engines: dict[Engine, list[Crew]] = {}
     try:
         try:

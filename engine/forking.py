@@ -7,7 +7,6 @@ touched nor freed. Variables are put right when they are next used, by `ownershi
 import os
 
 from weftline.engine import capturing, compiled, crews, futures, groups, threads, workers
-from weftline.engine.core.state import WORKER
 from weftline.engine.engines import closed_with_failures, open_engines
 from weftline.engine.variables import left_in_parent
 from weftline.jit import memory
@@ -38,7 +37,7 @@ def _leave_operators() -> None:
     number, host = threads.current_number(), compiled.get_thread_local(runtime.operator_key)
     compiled.set_thread_local(runtime.operator_key, 0)
     compiled.set_thread_local(runtime.collecting_key, 0)
-    if number == WORKER:
+    if number < 0:
         threads.number_thread()
     crews.leave_crew()
     workers.forget_preparations()
