@@ -1,5 +1,6 @@
 """Starting an engine's threads, and numbering others so that a failure can find its pusher."""
 
+import contextvars
 import itertools
 import threading
 import weakref
@@ -65,7 +66,7 @@ def fill_post(
         return False
     verdict: list[bool] = []
     thread = threading.Thread(target=run, args=(engine,), name=name, daemon=True)
-    thread.start()
+    contextvars.Context().run(thread.start)  # Or, from 3.14 on, it may keep the pusher's for life.
     return appoint()
 
 
