@@ -48,9 +48,10 @@ def outside_wrappers(runtime: Runtime, innermost: PyObject) -> PyObject:
 @function
 def is_wrapper(runtime: Runtime, frame: PyObject) -> bool:
     names = py.PyFrame_GetGlobals(frame)
-    module = py.look_up(names, runtime.module_name)
+    module = py.PyObject_GetItem(names, runtime.module_name)
     py.Py_DecRef(names)
     answer = None if module is None else py.PyObject_GetItem(runtime.is_wrapper, module)
+    py.Py_DecRef(module)
     if not py.succeeded(answer):
         py.PyErr_Clear()
     return answer is runtime.known.true
