@@ -2,10 +2,12 @@
 
 import contextlib
 import ctypes
+import re
 import sys
 import threading
 import time
 from concurrent.futures import Future
+from pathlib import Path
 
 import pytest
 
@@ -13,6 +15,7 @@ from weftline.engine import Native, OperatorError
 
 TIMEOUT = 20  # Seconds. Only a test that fails waits this long.
 WORKER_COUNTS = (1, 2, 4, 8)
+HAS_GIL = getattr(sys, "_is_gil_enabled", lambda: True)()
 
 at_every_size = pytest.mark.parametrize("workers", WORKER_COUNTS, indirect=True)
 closed_gates = []  # Opened when a test ends, so that one which fails leaves no worker stuck.
@@ -94,8 +97,11 @@ def in_thread(fn, *args, **kwargs):
 def blocked_in(fn, *args, **kwargs):
     """Like `in_thread`, but returns only once the call has blocked or ended.
 
-    With preemption off, the new thread gives the GIL back at no other point.
+    With preemption off, the new thread gives the GIL back at no other point. With no GIL, the
+    kernel is asked.
     """
+    if not HAS_GIL and sys.platform != "linux":
+        pytest.skip("without the GIL, only /proc shows that a thread has blocked")
     entered = threading.Lock()
     entered.acquire()
 
@@ -106,7 +112,29 @@ def blocked_in(fn, *args, **kwargs):
     with switch_interval(1000):
         future = in_thread(enter)
         assert entered.acquire(timeout=TIMEOUT)
+    assert HAS_GIL or eventually(lambda: future.done() or others_are_asleep())
     return future
+
+
+def others_are_asleep():
+    """Whether all other threads slept at one moment. None can then be waiting for a brief lock."""
+    first, second = _sleepers(), _sleepers()
+    return first is not None and first == second
+
+
+def _sleepers():
+    """How often each other thread has been switched out, or None if one is not asleep."""
+    switches = {}
+    for task in Path("/proc/self/task").iterdir():
+        if int(task.name) != threading.get_native_id():
+            try:
+                status = (task / "status").read_text()
+            except OSError:  # It has just ended.
+                return None
+            if "\nState:\tS" not in status:
+                return None
+            switches[task.name] = re.findall(r"ctxt_switches:\s*(\d+)", status)
+    return switches
 
 
 @contextlib.contextmanager

@@ -169,7 +169,8 @@ def test_a_million_pushes_leave_memory_where_it_was():
                     wait()
 
         def usage():
-            gc.collect()
+            for _ in range(2):  # Without the GIL, some of what one frees is counted until the next.
+                gc.collect()
             with open("/proc/self/statm") as file:
                 pages = int(file.read().split()[1])
             return np.array([pages * os.sysconf("SC_PAGESIZE"), sys.getallocatedblocks()])
