@@ -1,5 +1,9 @@
 """Hands the compiled core the Python objects that it compares with and calls."""
 
+import contextvars
+import functools
+import gc
+import types
 from typing import NoReturn
 
 from weftline.engine import (
@@ -72,6 +76,14 @@ def wait(*, write: object = False, timeout: float | None = None) -> tuple[bool, 
     return bool(write), in_nanoseconds(timeout)
 
 
+def _container_types() -> tuple[type, ...]:
+    """Each is immutable, or changes only under its object's lock."""
+    [mapping] = gc.get_referents(contextvars.Context())
+    of_contexts = map(type, (mapping, *gc.get_referents(mapping)))
+    of_calls = (types.CellType, types.MethodType, functools.partial, BoundKernel)
+    return (tuple, list, dict, *of_calls, *of_contexts, types.TracebackType, types.FrameType)
+
+
 def connect() -> None:
     compiled.runtime.known = known_address()
     objects = {
@@ -85,6 +97,9 @@ def connect() -> None:
         "tuple_type": tuple,
         "list_type": list,
         "str_type": str,
+        "function_type": types.FunctionType,
+        "exception_type": BaseException,
+        "container_types": _container_types(),
         "empty_tuple": (),
         "base_name": "base",
         "module_name": "__name__",

@@ -13,6 +13,7 @@ from weftline.engine.core import (
     poison,
     probes,
     reclaim,
+    sharing,
     signals,
     variables,
 )
@@ -69,6 +70,7 @@ def finish(operator: Operator, failure: Failure | None, worker: Worker | None) -
 @function
 def add_error(operator: Operator, error: PyObject) -> None:
     """An asynchronous operator can both raise and pass an error to `done`. Neither is lost."""
+    sharing.share(operator.queue.crew.scheduler.runtime, error)
     earlier = operator.error.exchange(error, "acq_rel")
     if earlier is error:
         py.Py_DecRef(earlier)

@@ -521,6 +521,9 @@ class Runtime(Struct):
     tuple_type: PyObject
     list_type: PyObject
     str_type: PyObject
+    function_type: PyObject
+    exception_type: PyObject
+    container_types: PyObject  # A tuple of those that `sharing.py` may look into.
     empty_tuple: PyObject
     base_name: PyObject  # "base"
     module_name: PyObject  # "__name__"

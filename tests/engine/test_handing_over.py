@@ -1,0 +1,84 @@
+"""What one thread made and another drops is freed then, though its maker runs no more code.
+
+That takes an effort only without the GIL. See `engine/core/sharing.py`.
+"""
+
+import functools
+import gc
+import threading
+import weakref
+
+import numpy as np
+import pytest
+
+from tests.engine.harness import TIMEOUT, Gate, eventually, nothing
+from weftline.engine import Var
+
+PUSHES = {
+    "argument": lambda push, x: push(nothing, args=[x]),
+    "view": lambda push, x: push(nothing, args=[x[1:]]),
+    "containers": lambda push, x: push(nothing, args=[{"key": [(x,)]}]),
+    "partial": lambda push, x: push(functools.partial(nothing, x)),
+    "closure": lambda push, x: push(lambda: x),
+}
+
+
+@pytest.fixture(autouse=True)
+def no_cycle_collector():
+    gc.disable()
+    yield
+    gc.enable()
+
+
+def is_parked(engine):
+    return not any(crew.awake for crew in engine._pools.crews())
+
+
+@pytest.mark.parametrize("kind", PUSHES)
+def test_what_an_operator_pushed_is_released_while_its_worker_is_parked(engine, kind):
+    def parent():
+        x = np.zeros(3)
+        PUSHES[kind](functools.partial(engine.push, writes=[v], lane="copy"), x)
+        return weakref.ref(x)
+
+    v = Var()
+    gate = Gate(engine, writes=[v])
+    alive = engine.submit(parent).result(TIMEOUT)
+    assert eventually(lambda: is_parked(engine))
+    assert alive() is not None
+    gate.open()
+    engine.waitall(TIMEOUT)
+    assert alive() is None
+
+
+def test_a_result_goes_with_its_future(engine):
+    future = engine.submit(lambda: [np.zeros(3)])
+    alive = weakref.ref(future.result(TIMEOUT)[0])
+    engine.waitall(TIMEOUT)
+    assert eventually(lambda: is_parked(engine))
+    del future
+    assert eventually(lambda: alive() is None)
+
+
+def test_containers_may_change_while_they_are_handed_over(engine):
+    def churn():
+        while not stop.is_set():
+            for items, mapping in latest[-1:]:
+                items += [object()] * 50
+                mapping.update(dict.fromkeys(range(50), items[-1]))
+                del items[1:], mapping[0]
+
+    latest, stop, alive = [], threading.Event(), weakref.WeakSet()
+    churner = threading.Thread(target=churn)
+    churner.start()
+    try:
+        for _ in range(3000):
+            latest[:] = [([Var()], {})]
+            alive.add(latest[0][0][0])
+            engine.push(nothing, args=latest)
+    finally:
+        stop.set()
+        churner.join(TIMEOUT)
+    latest.clear()
+    engine.waitall(TIMEOUT)
+    assert eventually(lambda: not alive)
