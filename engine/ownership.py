@@ -55,6 +55,16 @@ def release(var: Var) -> None:
         state.engine = 0
 
 
+def pass_on_lack(var: Var, parts: tuple[Var, ...]) -> None:
+    """The parts of an unowned variable have no value if it has none."""
+    state = state_of(var)
+    if state.engine == 0 and state.is_empty and state.poison:
+        *_, earliest = poison_list(state.poison)
+        for part in map(state_of, parts):
+            if not part.poison:
+                compiled.take_value(ctypes.addressof(part), ctypes.addressof(earliest))
+
+
 def _inherit(var: Var) -> None:
     """Forget the parent's operators and failures, but not that they left it without a value."""
     state = state_of(var)

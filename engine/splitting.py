@@ -28,6 +28,7 @@ def split(old: Sequence[Var], parts: Sequence[Var]) -> None:
             else:
                 for var in whole:
                     ownership.release(var)
+                    ownership.pass_on_lack(var, parts)
                     compiled.split_unowned(var)  # If a push has just claimed it, we go round again.
 
 

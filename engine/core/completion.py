@@ -10,7 +10,6 @@ from weftline.engine.core import (
     operators,
     owners,
     parking,
-    poison,
     probes,
     reclaim,
     sharing,
@@ -125,9 +124,7 @@ def answer_waiters(scheduler: Scheduler, released: Chain, ready: Chain) -> Chain
             signals.fire(signal)
         elif operator.kind == BRIDGE:
             operator.stage.store(ENDED, "relaxed")
-            marks = failures.poison_on(operator)
-            failures.mark_writes(operator, marks)
-            poison.drop(marks)
+            failures.pass_on(operator)
             let_go(scheduler, operator, released)
         else:
             operators.append(ready, operator)

@@ -166,6 +166,24 @@ def mark_writes(operator: Operator, marks: Poison | None) -> bool:
 
 
 @function
+def pass_on(bridge: Operator) -> None:
+    """Give the parts the poison of the whole. If any of that had no value, they have none."""
+    marks, lack = poison_on(bridge), None
+    for position in range(bridge.request_count):
+        variable = requests_of(bridge)[position].variable
+        if lack is None and variable.is_empty:
+            lack = poison.retain(variable.poison.load("relaxed"))
+    mark_writes(bridge, marks)
+    for position in range(0 if lack is None else bridge.request_count):
+        variable = requests_of(bridge)[position].variable
+        if not variable.is_immune and variable.poison.load("relaxed") is None:
+            variable.is_empty = True
+            variable.poison.store(poison.retain(lack), "release")
+    poison.drop(lack)
+    poison.drop(marks)
+
+
+@function
 def announce(scheduler: Scheduler, failure: Failure) -> None:
     """This precedes the release of the operator's variables, so whoever waits finds it."""
     failures = scheduler.retirement.failures

@@ -427,3 +427,19 @@ def test_the_child_prints_none_of_the_parents_failures_at_its_exit():
         say(*(outcome(future.result) for future in futures))
     """)
     assert printed == ["status 0", "KeyError('key') KeyError('key')"]
+
+
+@pytest.mark.parametrize("first", ["pass", "outcome(engine.wait, x)"], ids=["unused", "used"])
+def test_the_tiles_of_an_array_without_a_value_have_none(first):
+    printed = output_of(f"""
+        x = np.zeros(4)
+        done = gate(x)
+        if in_child():
+            {first}
+            engine.partition(x, 2)
+            engine.push(int, writes=[x[:2]])
+            say(outcome(engine.wait, x[:2]), "no value" in outcome(engine.wait, x[2:]))
+            sys.exit()
+        done()
+    """)
+    assert printed == ["None True", "status 0"]
