@@ -40,8 +40,9 @@ def start(graph: object) -> None:
 
 def stop(graph: object) -> None:
     with _lock:
-        if graph in (stack := _stacks.pop(graph, [])):
+        if graph in (stack := _stacks.get(graph, [])):
             stack.remove(graph)
+        _stacks.pop(graph, None)
         compiled.runtime.has_captures = bool(_stacks)
 
 

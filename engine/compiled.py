@@ -7,6 +7,7 @@ from typing import Any
 from weftline.engine.core import (
     admission,
     blocking,
+    blocks,
     bridges,
     cancellation,
     census,
@@ -36,7 +37,7 @@ library = Library(
         *(worker.serve_native, worker.serve_callables, worker.serve_shuffled),
         *(worker.run_one_queued, tickets.call_done),
         *(reclaim.serve_as_janitor, reclaim.dismiss_janitor, reclaim.collect),
-        reclaim.outwait_census,
+        *(reclaim.outwait_census, blocks.leave),
         *(control.create_scheduler, control.is_in_operator, control.count_operators),
         *(handover.take_failure, handover.attach_record, handover.report),
         *(admission.seal, parking.dismiss, variables.is_in_use),
@@ -85,6 +86,8 @@ claim = library.callable(replay.claim)
 replay_plan = library.callable(replay.replay)
 split = library.callable(bridges.split)
 split_unowned = library.callable(variables.split_unowned)
+
+leave_block = library.builtins(blocks.leave, "__exit__").method_of(object)
 
 
 def carrier(struct: type, deallocator: Compilable) -> Any:

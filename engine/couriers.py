@@ -62,29 +62,24 @@ class Courier:
         try:
             compiled.take_mail(ctypes.addressof(self._scheduler), self._inbox)
             letters = [*self._inbox]
-            for letter in letters:
-                letter.settle()
-            for letter in letters:
-                if not self._deliver(letter, _PATIENCE if patiently else 0):
-                    patiently = False
+            patience = _PATIENCE if patiently else 0
+            for step in (self._settle, self._finish):
+                for letter in letters:
+                    if not _holding(letter, step, patience):
+                        patience = 0
         except BaseException:
             self._ring()
             raise
 
-    def _deliver(self, letter: Letter, patience: float) -> bool:
-        """Gives False if it is still in another's hands."""
-        if letter.delivery._is_owned():  # type: ignore[attr-defined]
-            return True  # One of its callbacks is waiting.
-        try:
-            if not letter.delivery.acquire(timeout=patience):
-                return False
-            if letter in self._inbox:
-                letter.deliver()
-                self._inbox.pop(letter, None)
-            return True
-        finally:
-            if letter.delivery._is_owned():  # type: ignore[attr-defined]
-                letter.delivery.release()
+    def _settle(self, letter: Letter) -> None:
+        if letter in self._inbox:
+            letter.settle()
+
+    def _finish(self, letter: Letter) -> None:
+        if letter in self._inbox:
+            letter.settle()  # In case another thread began that, and was interrupted.
+            letter.deliver()
+            self._inbox.pop(letter, None)
 
     def _ring(self) -> None:
         compiled.ring(ctypes.addressof(self._mail))
@@ -93,3 +88,21 @@ class Courier:
         while not self._is_dismissed:
             compiled.await_bell(ctypes.addressof(self._mail))
             self.deliver()
+
+
+def _holding(letter: Letter, step: Callable[[Letter], None], patience: float) -> bool:
+    """Gives False if the letter is still in another's hands.
+
+    Each step refers to a Future for a moment, when `waitall` must not ask whether that was dropped.
+    """
+    lock: Any = letter.delivery
+    if lock._is_owned():  # One of its callbacks is waiting.
+        return True
+    try:
+        if not lock.acquire(timeout=patience):
+            return False
+        step(letter)
+        return True
+    finally:
+        if lock._is_owned():
+            lock.release()

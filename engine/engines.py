@@ -159,7 +159,7 @@ class Engine(_Base):  # type: ignore[misc,valid-type]
     def capture(self) -> AbstractContextManager[graphs.Graph]:
         """`with capture() as graph:` records this thread's pushes, for `graph.replay()` to make."""
         self._check_open()
-        return graphs.capture(self)
+        return graphs.Capture(self)
 
     def cancel(self) -> None:
         """Fail the operators that have not started, except `always` ones. Later pushes run."""

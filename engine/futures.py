@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import collections
 import concurrent.futures
-import contextlib
 import ctypes
+import operator
 import threading
 import weakref
 from collections.abc import Callable
@@ -39,6 +39,7 @@ class Promise(compiled.carrier(Owner, deallocate_owner)):  # type: ignore[misc]
         self.delivery = threading.RLock()
         self.future: Callable[[], Future | None] = weakref.ref(future)
         self.callbacks = collections.deque[tuple[Callable[[Any], object], Future]]()
+        self._is_settled = False
         self._returned: list[Any] = []
         self._failure: Failures = {}
         self._group: ledger.Owner | None = None
@@ -82,11 +83,13 @@ class Promise(compiled.carrier(Owner, deallocate_owner)):  # type: ignore[misc]
         return self._returned[0]
 
     def settle(self) -> None:
-        self.engine._ledger.absorb()
-        if (future := self.future()) is not None:
-            future._settle()
-        self._failure = {}  # Its evidence leads back here.
-        self.engine._ledger.owners.discard(self.address)
+        if not self._is_settled:
+            self.engine._ledger.absorb()
+            if (future := self.future()) is not None:
+                future._settle()
+            self._failure = {}  # Its evidence leads back here.
+            self.engine._ledger.owners.discard(self.address)
+            self._is_settled = True
 
     def deliver(self) -> None:
         while True:
@@ -95,6 +98,13 @@ class Promise(compiled.carrier(Owner, deallocate_owner)):  # type: ignore[misc]
             except IndexError:
                 return
             call_back(callback, future)
+
+
+class _Condition(threading.Condition):
+    """The standard one is entered in Python, where a Ctrl-C can leave it locked for ever."""
+
+    __enter__ = property(operator.attrgetter("_lock.__enter__"))
+    __exit__ = property(operator.attrgetter("_lock.__exit__"))
 
 
 @final
@@ -108,6 +118,7 @@ class Future(concurrent.futures.Future[Any]):
 
     def __init__(self, engine: Engine) -> None:
         super().__init__()
+        self._condition.__class__ = _Condition
         self._promise = Promise(engine, self)
         self.__engine_var__ = self._promise.var
         self._failure: Failures = {}
@@ -136,7 +147,8 @@ class Future(concurrent.futures.Future[Any]):
         (record,) = self._failure
         if record.cancelled:
             ledger.raise_all(self._failure, self._promise)
-        record.add_note(cast(BaseException, self._cause))
+        with record.ledger().lock:
+            record.add_note(cast(BaseException, self._cause))
         ledger.report_all(self._failure, self._promise)
         return self._cause
 
@@ -184,16 +196,16 @@ class Future(concurrent.futures.Future[Any]):
     def _settle(self) -> None:
         """Take on the outcome of a promise that is over. Several threads may do so at once."""
         promise = self._promise
-        if super().done():
-            return
-        with contextlib.suppress(concurrent.futures.InvalidStateError):
-            if promise.is_inherited():
-                return self.set_exception(EngineError("the operator stayed in the parent process"))
-            failure = promise.failure()
-            with self._condition:  # Whoever comes second may find the promise emptied.
-                if not super().done():
-                    self._take_on(failure)
-            promise.engine._ledger.owners.discard(promise.address)
+        # If another thread settles it first this may come out empty, but is then not used.
+        failure = {} if super().done() or promise.is_inherited() else promise.failure()
+        with self._condition:
+            if not super().done() and promise.is_inherited():
+                self.set_exception(EngineError("the operator stayed in the parent process"))
+            elif not super().done():
+                self._take_on(failure)
+            if self._state == "CANCELLED":  # A step of its own, which a Ctrl-C may have put off.
+                self.set_running_or_notify_cancel()
+        promise.engine._ledger.owners.discard(promise.address)
 
     def _take_on(self, failure: Failures) -> None:
         if not failure:
@@ -202,7 +214,6 @@ class Future(concurrent.futures.Future[Any]):
         self._cause, self._failure = evidence.cause, failure
         if record.cancelled:
             super().cancel()
-            self.set_running_or_notify_cancel()
         else:
             if evidence.owner is self._promise:
                 evidence.lend(self)

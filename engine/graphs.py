@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
 import ctypes
-from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NoReturn, final
 
 from weftline.engine import capturing, compiled
@@ -71,15 +69,33 @@ class Graph:
         self._steps += steps
 
 
-@contextlib.contextmanager
-def capture(engine: Engine) -> Iterator[Graph]:
-    graph = Graph(engine)
-    try:
-        capturing.start(graph)
-        yield graph
-    finally:
-        capturing.stop(graph)
-        graph._is_complete = True
+class Capture:
+    """`with` this records the thread's pushes, and gives the graph."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._graph = Graph(engine)
+
+    def __enter__(self) -> Graph:
+        if self._graph._is_complete or self._graph is capturing.current():
+            raise EngineError("a capture serves for one block; make another")
+        try:
+            capturing.start(self._graph)
+        except BaseException:
+            self._leave()
+            raise
+        return self._graph
+
+    if TYPE_CHECKING:
+
+        def __exit__(self, *exception: object) -> None: ...
+    else:
+        __exit__ = compiled.leave_block
+
+    def _leave(self, *exception: object) -> None:
+        capturing.stop(self._graph)
+        self._graph._is_complete = True
+
+    _recover = _leave
 
 
 def record(graph: Graph, draft: int) -> None:

@@ -7,10 +7,9 @@ import ctypes
 import itertools
 import os
 import weakref
-from types import TracebackType
 from typing import TYPE_CHECKING, NoReturn, Self, final
 
-from weftline.engine import capturing, compiled, ledger, threads
+from weftline.engine import capturing, compiled, ledger, threads, workers
 from weftline.engine.core.owners import deallocate_owner
 from weftline.engine.core.state import Owner
 from weftline.engine.core.sync import FOREVER
@@ -91,30 +90,34 @@ class Group(compiled.carrier(Owner, deallocate_owner)):  # type: ignore[misc]
             raise
         return self
 
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
-        try:
-            if isinstance(error, GeneratorExit):
-                return  # Nobody would see notes on that, so the work goes on as `waitall`'s.
-            try:
-                self._finish(error)
-            except BaseException as interruption:
-                self.cancel()
-                self._explain(interruption)
-                raise
+    if TYPE_CHECKING:
+
+        def __exit__(self, *exception: object) -> None: ...
+    else:
+        __exit__ = compiled.leave_block
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a Group cannot be copied or pickled")
+
+    def _leave(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        # Nobody would see notes on a GeneratorExit, so then the work goes on as `waitall`'s.
+        if not isinstance(error, GeneratorExit):
+            self._finish(error)
             if error is None:
                 ledger.raise_all(self._due(), self)
             else:
                 self._explain(error)
+        self._retire()
+
+    def _recover(self, raised: BaseException) -> None:
+        """`_leave` has raised the group's failures, or been cut short."""
+        try:
+            compiled.close_group(self._address)
+            if not compiled.is_over(self._address):
+                self.cancel()
+            self._explain(raised)
         finally:
             self._retire()
-
-    def __reduce__(self) -> NoReturn:
-        raise TypeError("a Group cannot be copied or pickled")
 
     def _finish(self, error: BaseException | None) -> None:
         compiled.close_group(self._address)
@@ -194,13 +197,14 @@ class Group(compiled.carrier(Owner, deallocate_owner)):  # type: ignore[misc]
         return self if self in _open else None
 
     def _hear(self, record: Record) -> None:
-        """A wait inside the block has raised this, so leaving the block will not.
+        """A wait in the block or in an operator has raised this, so leaving the block will not.
 
-        That is unless the block's thread pushed it and another was told, which rule F5 is about.
+        But what the block's thread pushed, that thread is still to be told itself, as F5 says.
         """
         group: Group | None = self
         while group is not None:
-            if threads.current_number() == group._thread or record.thread != group._thread:
+            is_caught = workers.is_in_operator() and record.thread != group._thread
+            if is_caught or threads.current_number() == group._thread:
                 group._heard.add(record)
                 group._failures.pop(record, None)
             group = group._outer

@@ -95,7 +95,7 @@ class Ledger:
         self._scheduler = ctypes.addressof(scheduler)
         self._retirement = scheduler.retirement
         self._pools = pools
-        self._lock = threading.RLock()
+        self.lock = threading.RLock()
         self._incoming: dict[object, tuple[Any, ...]] = {}
         self._unreported: Failures = {}
         self._owed: dict[int, Failures] = {}  # By the number of the thread.
@@ -132,7 +132,7 @@ class Ledger:
 
     def raise_found(self, first_signal: int, held: Box) -> None:
         """For `wait`, given what its signals found on the variables."""
-        with self._lock:
+        with self.lock:
             self.absorb()
             found = sorted(_poison_found(first_signal), key=lambda pair: pair[0].sequence)
             due = self._due(held)
@@ -157,7 +157,7 @@ class Ledger:
         )
 
     def _raise_where(self, covers: Callable[[Record, Evidence], bool], held: Box) -> None:
-        with self._lock:
+        with self.lock:
             self.absorb()
             due = (pair for failures in self._due(held) for pair in dict(failures).items())
             raise_all({record: evidence for record, evidence in due if covers(record, evidence)})
@@ -165,7 +165,7 @@ class Ledger:
 
     def report(self, record: Record, evidence: Evidence, by: Owner | None) -> None:
         """The calling thread is being told of a failure, by this owner or by a plain wait."""
-        with self._lock:
+        with self.lock:
             if record in self._unreported:
                 self._owed.setdefault(record.thread, {})[record] = evidence
                 compiled.report(self._scheduler, record.address)
@@ -174,7 +174,7 @@ class Ledger:
                 self.bulletin[0] = following
                 record.remember(evidence.cause, bool(self.owners))
                 self._unreported.pop(record, None)
-                record.was_caught = any(True for _ in workers.running_operators())
+                record.was_caught = workers.is_in_operator()
             self._owed.get(threads.current_number(), {}).pop(record, None)
             if by is not None and by is evidence.listener():
                 record.is_claimed = True
@@ -191,7 +191,7 @@ class Ledger:
     def absorb(self) -> None:
         """Make a record of each new failure. An owner does this before it lets itself be freed."""
         if self._retirement.failures or self._incoming:
-            with self._lock:
+            with self.lock:
                 while self._retirement.failures:
                     compiled.take_failure(self._scheduler, self._incoming)
                 for handle, held in dict(self._incoming).items():

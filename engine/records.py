@@ -63,7 +63,7 @@ class Record:
         self.was_caught = False  # By an operator, which is no news for a `waitall` under way.
         self.ledger: Callable[[], Any] = _nothing  # These two are weak references.
         self.evidence: Callable[[], Any] = _nothing
-        self._is_noted = False
+        self._note = ""
         self._failure = failure
         self._summary = summary(cause)
         self.twin = twin_of(cause)
@@ -87,10 +87,10 @@ class Record:
 
     def add_note(self, cause: BaseException) -> None:
         """For a Future, which raises the cause itself. Only the first call adds one."""
-        if not self._is_noted:
-            self._is_noted = True
-            with contextlib.suppress(Exception):
-                cause.add_note(str(self.error(cause)))
+        self._note = self._note or str(self.error(cause))
+        with contextlib.suppress(Exception):
+            if not any(note is self._note for note in getattr(cause, "__notes__", ())):
+                cause.add_note(self._note)
 
     def cancellation(self, count: int) -> CancelledError:
         pushed = f", pushed at {self._pushed_at}" if self._pushed_at else ""

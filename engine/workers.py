@@ -41,6 +41,10 @@ def current_worker() -> Worker | None:
     return None
 
 
+def is_in_operator() -> bool:
+    return bool(compiled.get_thread_local(compiled.runtime.operator_key))
+
+
 def running_operators() -> Iterator[Any]:
     """Views of those that the calling thread is inside, innermost first."""
     address = compiled.get_thread_local(compiled.runtime.operator_key)
@@ -66,6 +70,6 @@ def prepare(device: Device) -> None:
     """The same before an operator, which fails with what the initializer raised."""
     if not try_to_prepare(device) and (failure := _this_thread.outcomes[device][1]) is not None:
         if device in _this_thread.has_raised:  # One object would gather every failure's notes.
-            raise twin_of(failure)() from failure
+            raise twin_of(failure)().with_traceback(failure.__traceback__)
         _this_thread.has_raised.add(device)
         raise failure

@@ -5,6 +5,7 @@ Each test tries every such line in turn, through the tracing hook.
 
 import contextlib
 import itertools
+import linecache
 import os
 import sys
 import threading
@@ -30,7 +31,11 @@ class CutIn:
             return None
         # Python looks for signals only once an exception that is unwinding has been caught.
         was_unwinding, self._unwinding = self._unwinding, event == "exception"
-        if event == "line" and not was_unwinding and next(self._steps) == 0:
+        # Nor does it between the end of a `with` block and its `__exit__`, which is on this line.
+        is_with = linecache.getline(frame.f_code.co_filename, frame.f_lineno).split()[:1] == [
+            "with"
+        ]
+        if event == "line" and not (was_unwinding or is_with) and next(self._steps) == 0:
             self.happened = True
             self._action()
         return self._trace

@@ -153,12 +153,25 @@ def test_a_failure_that_another_thread_has_reported_still_reaches_the_group(engi
 
 
 @with_one_worker
-def test_a_failure_that_a_member_caught_is_not_raised_by_the_group(engine):
+def test_a_failure_that_a_member_caught_is_still_raised_once_to_the_thread_that_pushed_it(engine):
     v, caught = Var(), []
-    with Group():
+    with pytest.raises(OperatorError) as raised, Group():
         engine.push(fail, writes=[v], name="sibling")
         engine.push(lambda: caught.extend(reported_by(engine.wait, v)))
-    assert caught == ["sibling"]
+    assert (caught, raised.value.name) == (["sibling"], "sibling")
+    assert reported_by(engine.waitall) == []
+
+
+def test_a_failure_that_a_member_pushed_and_caught_is_not_raised_by_the_group(engine):
+    v, caught = Var(), []
+
+    def member():
+        engine.push(fail, writes=[v], name="child")
+        caught.extend(reported_by(engine.wait, v))
+
+    with Group():
+        engine.push(member)
+    assert caught == ["child"]
 
 
 def test_a_failure_that_was_reported_before_the_block_does_not_reach_it(engine):
