@@ -300,6 +300,15 @@ def test_a_dropped_futures_cancellation_goes_to_waitall(engine):
     assert names_in(error_of(engine.waitall, TIMEOUT)) == ["dropped"]
 
 
+@pytest.mark.parametrize("writes", [False, True])
+def test_cancelling_a_future_reports_that_unless_it_poisons_a_variable(engine, writes):
+    v = Var()
+    gate = started_gate(engine, writes=[v])
+    assert engine.submit(nothing, [v], [Var()] * writes, name="dropped").cancel()
+    gate.open()
+    assert names_in(error_of(engine.waitall, TIMEOUT)) == ["dropped"] * writes
+
+
 def test_cancel_wakes_the_standard_waits(engine):
     v = Var()
     started_gate(engine, writes=[v])

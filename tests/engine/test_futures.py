@@ -15,11 +15,13 @@ from tests.engine.harness import (
     TIMEOUT,
     Blocker,
     Gate,
+    as_native,
     at_every_size,
     eventually,
     fail,
     in_thread,
     nothing,
+    on_both_queues,
     raised_by,
     reported_by,
     settle,
@@ -473,14 +475,30 @@ def test_a_callback_that_blocks_holds_up_no_engine_wait(engine):
 
 
 @with_one_worker
-@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
-@pytest.mark.parametrize("kind", [ValueError, SystemExit])
-def test_a_callback_that_raises_costs_no_other_future_its_callback(engine, kind):
-    blocker, called = Blocker(engine), threading.Event()
-    engine.submit(int).add_done_callback(lambda _: throw(kind()))
-    engine.submit(int).add_done_callback(lambda _: called.set())
+@on_both_queues
+@pytest.mark.parametrize("kind", [ValueError, SystemExit, KeyboardInterrupt])
+def test_a_callback_that_raises_is_logged_and_the_others_run(engine, wrap, kind, caplog):
+    blocker, called = Blocker(engine, wrap), threading.Semaphore(0)
+    first, second = engine.submit(wrap(nothing)), engine.submit(wrap(nothing))
+    first.add_done_callback(lambda _: throw(kind("in a callback")))
+    for future in (first, second):
+        future.add_done_callback(lambda _: called.release())
     blocker.open()
-    assert called.wait(TIMEOUT)
+    assert called.acquire(timeout=TIMEOUT) and called.acquire(timeout=TIMEOUT)
+    assert f"{kind.__name__}: in a callback" in caplog.text
+
+
+def test_asking_a_future_runs_no_callback_in_the_askers_group(engine):
+    for _ in range(30):
+        v, pushed = Var(), threading.Event()
+        gate = Gate(engine, writes=[v])
+        future = engine.submit(as_native(nothing), [v])
+        future.add_done_callback(lambda _, pushed=pushed: (engine.push(fail), pushed.set()))
+        with Group():
+            gate.open()
+            future.result(TIMEOUT)
+            assert pushed.wait(TIMEOUT)
+        assert reported_by(engine.waitall) == ["fail"]
 
 
 @in_every_mode

@@ -155,10 +155,39 @@ def test_a_failure_that_another_thread_has_reported_still_reaches_the_group(engi
 @with_one_worker
 def test_a_failure_that_a_member_caught_is_not_raised_by_the_group(engine):
     v, caught = Var(), []
+
+    def member():
+        engine.push(fail, writes=[v], name="child")
+        caught.extend(reported_by(engine.wait, v))
+
     with Group():
+        engine.push(member)
+    assert caught == ["child"]
+
+
+def test_the_blocks_thread_is_told_of_its_own_push_even_if_a_member_caught_that(engine):
+    v, caught = Var(), []
+    with pytest.raises(OperatorError, match="sibling"), Group():
         engine.push(fail, writes=[v], name="sibling")
         engine.push(lambda: caught.extend(reported_by(engine.wait, v)))
     assert caught == ["sibling"]
+
+
+def test_closing_a_generator_in_its_block_leaves_the_work_to_waitall(engine):
+    v = Var()
+    gate = Gate(engine, writes=[v])
+
+    def suspended():
+        with Group():
+            engine.push(fail, name="early")
+            engine.push(fail, [v], name="late")
+            yield
+
+    next(generator := suspended())
+    generator.close()
+    gate.open()
+    error = error_of(engine.waitall, TIMEOUT)
+    assert (names_in(error), type(error.others[0])) == (["early", "late"], OperatorError)
 
 
 def test_a_failure_that_was_reported_before_the_block_does_not_reach_it(engine):

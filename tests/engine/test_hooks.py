@@ -154,13 +154,13 @@ def test_events_arrive_with_nobody_waiting_and_stop_with_the_listener(engine):
     assert heard.empty()
 
 
-def test_a_listener_that_raises_is_printed_and_harms_nothing(engine, listen, capsys):
+def test_a_listener_that_raises_is_logged_and_harms_nothing(engine, listen, caplog):
     listen(fail)
     listen((heard := []).append)
     assert engine.submit(int).result(TIMEOUT) == 0
     engine.close()
     assert len(heard) == 1
-    assert "ValueError: boom" in capsys.readouterr().err
+    assert "ValueError: boom" in caplog.text
 
 
 @in_every_mode

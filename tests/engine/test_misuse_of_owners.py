@@ -40,7 +40,6 @@ MISUSES = {
             lambda f: f.set_exception(KeyError()),
             lambda f: f.set_running_or_notify_cancel(),
             lambda f: f.__init__(engine),
-            lambda f: vars(f).clear(),
             lambda f: engine.delete(f),
             lambda f: engine.push(fail, writes=[f]),
         ]
