@@ -138,7 +138,8 @@ def test_an_always_member_that_meets_poison_brings_the_group_no_failure(engine):
 
 
 @pytest.mark.parametrize("own", [False, True])
-def test_a_failure_that_another_thread_has_reported_still_reaches_the_group(engine, own):
+@pytest.mark.parametrize("context", [contextvars.Context, contextvars.copy_context])
+def test_a_failure_that_another_thread_has_reported_still_reaches_the_group(engine, own, context):
     v = Var()
     if not own:
         in_thread(engine.push, fail, writes=[v], name="bad").result(TIMEOUT)
@@ -147,7 +148,7 @@ def test_a_failure_that_another_thread_has_reported_still_reaches_the_group(engi
             engine.push(fail, writes=[v], name="bad")
         else:
             engine.push(nothing, reads=[v])
-        assert in_thread(reported_by, engine.wait, v).result(TIMEOUT) == ["bad"]
+        assert in_thread(context().run, reported_by, engine.wait, v).result(TIMEOUT) == ["bad"]
     assert names_in(caught.value) == ["bad"]
     assert reported_by(engine.waitall) == []
 

@@ -199,6 +199,7 @@ def test_finalizers_and_signal_handlers_may_submit_cancel_and_replay_anywhere():
                 engine.submit(Cycle)
         signal.signal(signal.SIGALRM, signal.SIG_IGN)
         attempt(engine.waitall, 20)
+        gc.collect()
         assert next(calls) > 200
     """
     child = run_script(PRELUDE + textwrap.dedent(body) + EPILOGUE, env={"PYTHONMALLOC": "debug"})

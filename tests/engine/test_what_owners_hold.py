@@ -63,7 +63,7 @@ def test_a_result_lives_as_long_as_its_future_or_an_operator_that_takes_it(open_
     reader = engine.submit(type, args=[future])
     del future
     assert reader.result(TIMEOUT) is Token
-    assert eventually(lambda: result() is None)
+    assert is_collected(result)  # With no GIL, what an idle thread made awaits a collection.
 
 
 def test_the_result_of_a_dropped_future_goes_with_nobody_waiting(engine):
@@ -214,7 +214,8 @@ def test_futures_groups_replays_and_cancellations_leave_memory_where_it_was():
             gc.collect()
             return sys.getallocatedblocks()
 
-        before = blocks_after(100)
-        print(blocks_after(1000) - before)
+        print(*(blocks_after(300) for _ in range(4)))
     """)
-    assert int(child.stdout) < 500  # Less than one block for every other lap.
+    # A leak shows in every round, and a cache that fills does not.
+    growths = np.diff([int(blocks) for blocks in child.stdout.split()])
+    assert min(growths) < 150
