@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import collections
 import concurrent.futures
+import contextlib
 import ctypes
 import operator
 import threading
@@ -86,18 +87,15 @@ class Promise(compiled.carrier(Owner, deallocate_owner)):  # type: ignore[misc]
         if not self._is_settled:
             self.engine._ledger.absorb()
             if (future := self.future()) is not None:
-                future._settle()
+                call_back(Future._settle, future)  # It may have been tampered with.
             self._failure = {}  # Its evidence leads back here.
             self.engine._ledger.owners.discard(self.address)
             self._is_settled = True
 
     def deliver(self) -> None:
-        while True:
-            try:
-                callback, future = self.callbacks.popleft()
-            except IndexError:
-                return
-            call_back(callback, future)
+        with contextlib.suppress(IndexError):  # Another thread has taken the last.
+            while self.callbacks:
+                call_back(*self.callbacks.popleft())
 
 
 class _Condition(threading.Condition):

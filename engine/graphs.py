@@ -73,11 +73,12 @@ class Capture:
     """`with` this records the thread's pushes, and gives the graph."""
 
     def __init__(self, engine: Engine) -> None:
-        self._graph = Graph(engine)
+        self._graph, self._was_entered = Graph(engine), False
 
     def __enter__(self) -> Graph:
-        if self._graph._is_complete or self._graph is capturing.current():
+        if self._was_entered:
             raise EngineError("a capture serves for one block; make another")
+        self._was_entered = True
         try:
             capturing.start(self._graph)
         except BaseException:
