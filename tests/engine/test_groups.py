@@ -138,7 +138,8 @@ def test_an_always_member_that_meets_poison_brings_the_group_no_failure(engine):
 
 
 @pytest.mark.parametrize("own", [False, True])
-def test_a_failure_that_another_thread_has_reported_still_reaches_the_group(engine, own):
+@pytest.mark.parametrize("context", [contextvars.Context, contextvars.copy_context])
+def test_a_failure_that_another_thread_has_reported_still_reaches_the_group(engine, own, context):
     v = Var()
     if not own:
         in_thread(engine.push, fail, writes=[v], name="bad").result(TIMEOUT)
@@ -147,7 +148,7 @@ def test_a_failure_that_another_thread_has_reported_still_reaches_the_group(engi
             engine.push(fail, writes=[v], name="bad")
         else:
             engine.push(nothing, reads=[v])
-        assert in_thread(reported_by, engine.wait, v).result(TIMEOUT) == ["bad"]
+        assert in_thread(context().run, reported_by, engine.wait, v).result(TIMEOUT) == ["bad"]
     assert names_in(caught.value) == ["bad"]
     assert reported_by(engine.waitall) == []
 
@@ -155,10 +156,39 @@ def test_a_failure_that_another_thread_has_reported_still_reaches_the_group(engi
 @with_one_worker
 def test_a_failure_that_a_member_caught_is_not_raised_by_the_group(engine):
     v, caught = Var(), []
+
+    def member():
+        engine.push(fail, writes=[v], name="child")
+        caught.extend(reported_by(engine.wait, v))
+
     with Group():
+        engine.push(member)
+    assert caught == ["child"]
+
+
+def test_the_blocks_thread_is_told_of_its_own_push_even_if_a_member_caught_that(engine):
+    v, caught = Var(), []
+    with pytest.raises(OperatorError, match="sibling"), Group():
         engine.push(fail, writes=[v], name="sibling")
         engine.push(lambda: caught.extend(reported_by(engine.wait, v)))
     assert caught == ["sibling"]
+
+
+def test_closing_a_generator_in_its_block_leaves_the_work_to_waitall(engine):
+    v = Var()
+    gate = Gate(engine, writes=[v])
+
+    def suspended():
+        with Group():
+            engine.push(fail, name="early")
+            engine.push(fail, [v], name="late")
+            yield
+
+    next(generator := suspended())
+    generator.close()
+    gate.open()
+    error = error_of(engine.waitall, TIMEOUT)
+    assert (names_in(error), type(error.others[0])) == (["early", "late"], OperatorError)
 
 
 def test_a_failure_that_was_reported_before_the_block_does_not_reach_it(engine):
