@@ -18,6 +18,7 @@ _NO_SOURCE = (
     "3.13 with `python -c` and the plain prompt; define it in a file, IPython or Jupyter"
 )
 _EDITED = "the file has changed since it was imported; reload it"
+_CLOCK_BOOTTIME = 7  # Linux's. A Python built against an old C library lacks the name.
 
 
 def _process_start() -> float:
@@ -25,7 +26,7 @@ def _process_start() -> float:
     with contextlib.suppress(OSError):
         fields = Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()
         if started := int(fields[19]) / os.sysconf("SC_CLK_TCK"):
-            return time.time() - (time.clock_gettime(time.CLOCK_BOOTTIME) - started)
+            return time.time() - (time.clock_gettime(_CLOCK_BOOTTIME) - started)
     return time.time()
 
 
