@@ -23,7 +23,7 @@ def until(condition):
         time.sleep(0.001)
 
 def is_draining():
-    frame = sys._current_frames()[threading.main_thread().ident]
+    frame = sys._current_frames().get(threading.main_thread().ident)
     while frame and frame.f_code.co_name != "_drain":
         frame = frame.f_back
     return frame is not None

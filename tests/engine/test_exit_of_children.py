@@ -15,7 +15,7 @@ def say(text):
     os.write(1, f"{text}\\n".encode())
 
 def is_draining():
-    frame = sys._current_frames()[threading.main_thread().ident]
+    frame = sys._current_frames().get(threading.main_thread().ident)
     while frame and frame.f_code.co_name != "_drain":
         frame = frame.f_back
     return frame is not None
