@@ -17,6 +17,7 @@ SUBCOMMANDS = {
     "info": "show the versions, settings, compile target and cache in use",
     "tune": "measure from what size a parallel loop pays on this machine",
     "bench": "run the benchmarks",
+    "explore": "try every interleaving of the scheduler's threads in small cases",
 }
 
 _BAD_USAGE = 2  # As argparse has it.

@@ -1,0 +1,54 @@
+"""Cases in which variables pass from one operator to the next."""
+
+from __future__ import annotations
+
+from typing import cast
+
+from weftline.jit import function
+from weftline.jit.lowlevel import text
+from weftline.tools.explore.cases import jobs, rig
+from weftline.tools.explore.cases.jobs import Job, has_ended, new, push, succeed, using
+from weftline.tools.explore.cases.rig import READ, WRITE, A, B
+from weftline.tools.explore.model import threads
+
+
+@function
+def hand_over(_: object) -> None:
+    """A writer, two readers and a writer of one variable, on two workers."""
+    shop = jobs.open_shop(2)
+    first = push(using(new(shop, succeed), A, WRITE))
+    one = push(using(new(shop, succeed), A, READ))
+    other = push(using(new(shop, succeed), A, READ))
+    last = push(using(new(shop, succeed), A, WRITE))
+    rig.settle(shop.rig)
+    assert has_ended(first) and has_ended(one) and has_ended(other) and has_ended(last)
+
+
+@function
+def opposite_orders(_: object) -> None:
+    """Two threads push writers that name two variables in opposite orders, on two workers."""
+    shop = jobs.open_shop(2)
+    ours = using(using(new(shop, succeed), A, WRITE), B, WRITE)
+    theirs = using(using(new(shop, succeed), B, WRITE), A, WRITE)
+    threads.spawn(push_from_thread, theirs, text("pusher"))
+    push(ours)
+    rig.settle(shop.rig)
+    assert has_ended(ours) and has_ended(theirs)
+
+
+@function
+def push_from_thread(job: object) -> None:
+    push(cast(Job, job))
+
+
+@function
+def poison(_: object) -> None:
+    """A failure skips a reader, which passes the poison to the next reader and to a wait."""
+    shop = jobs.open_shop(1)
+    push(using(new(shop, jobs.fail), A, WRITE))
+    push(using(using(new(shop, jobs.must_be_skipped), A, READ), B, WRITE))
+    push(using(new(shop, jobs.must_be_skipped), B, READ))
+    ending = rig.wait(shop.rig, B, False, False)
+    assert ending == rig.POISONED, "dropped poison: a wait missed the failure"
+    rig.settle(shop.rig)
+    assert rig.count_skipped(shop.rig) == 2

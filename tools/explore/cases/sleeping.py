@@ -1,0 +1,57 @@
+"""Cases in which threads park, and must be woken."""
+
+from __future__ import annotations
+
+from weftline.engine.core import parking, reclaim
+from weftline.jit import function
+from weftline.jit.lowlevel import text
+from weftline.tools.explore.cases import jobs, rig
+from weftline.tools.explore.cases.jobs import has_ended, new, push, succeed
+from weftline.tools.explore.model import threads
+
+
+@function
+def park_and_wake(_: object) -> None:
+    """Two operators that end only if both workers are woken to run them at the same time."""
+    shop = jobs.open_shop(2)
+    one, other = new(shop, jobs.meet_other), new(shop, jobs.meet_other)
+    one.other, other.other = other, one
+    push(one)
+    push(other)
+    rig.settle(shop.rig)
+    assert has_ended(one) and has_ended(other)
+
+
+@function
+def dismissal(_: object) -> None:
+    """Two workers are dismissed just after a push. They run it, and both leave."""
+    shop = jobs.open_shop(2)
+    job = push(new(shop, succeed))
+    parking.dismiss(shop.rig.queue)
+    rig.settle(shop.rig)
+    assert has_ended(job)
+    assert threads.count_unended() == 1, "lost wake-up: a dismissed worker sleeps on"
+
+
+@function
+def janitor(_: object) -> None:
+    """The janitor reclaims two operators that nobody waits for, parks, and is dismissed."""
+    shop = jobs.open_shop(1)
+    threads.spawn_daemon(rig.tidy, shop.rig, text("janitor"))
+    push(new(shop, succeed))
+    push(new(shop, succeed))
+    threads.await_quiet()
+    assert rig.count_unreclaimed(shop.rig) == 0, "lost wake-up: the janitor parked with work to do"
+    reclaim.dismiss_janitor(shop.rig.scheduler)
+    rig.settle(shop.rig)
+    assert threads.count_unended() == 2, "lost wake-up: a dismissed janitor sleeps on"
+
+
+@function
+def janitor_dismissal(_: object) -> None:
+    """The janitor is dismissed at any moment, while an operator retires."""
+    shop = jobs.open_shop(1)
+    threads.spawn(rig.tidy, shop.rig, text("janitor"))
+    push(new(shop, succeed))
+    reclaim.dismiss_janitor(shop.rig.scheduler)
+    rig.settle(shop.rig)
