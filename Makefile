@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PACKAGES := engine jit tools
 
-.PHONY: demo test lint bench clean
+.PHONY: demo test lint bench tsan clean
 
 demo: $(VENV)/.has-base
 	$(BIN)/weftline demo
@@ -13,6 +13,10 @@ test: $(VENV)/.has-test
 
 bench: $(VENV)/.has-bench
 	$(BIN)/weftline bench
+
+# ARGS is what to give Python in place of the default workload: ARGS='-m pytest tests/engine'.
+tsan: $(VENV)/.has-test
+	$(BIN)/python -m tests.tsan $(ARGS)
 
 # mypy cannot follow setup.cfg's package_dir, so it reads the packages through links.
 lint: $(VENV)/.has-lint

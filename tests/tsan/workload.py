@@ -1,0 +1,137 @@
+"""A mix of everything that the core does, from several threads, through the public API.
+
+Most operators are kernels. Their workers never take the GIL, which would order the very accesses
+that the sanitizer is there to judge.
+"""
+
+import argparse
+import contextlib
+import math
+import random
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+from weftline import engine, jit
+
+PUSHERS, WORKERS, ACTIONS = 3, 3, 400
+SHARED_ARRAYS, LENGTH = 4, 20_000
+
+
+@jit.kernel
+def increment(x):
+    x[0] += 1
+
+
+@jit.kernel
+def add_first(source, target):
+    target[1] += source[0]
+
+
+@jit.kernel
+def add_roots(x):
+    for i in jit.prange(2, len(x)):
+        x[i] += math.sqrt(i)
+
+
+@jit.kernel
+def overrun(x):
+    for i in jit.prange(2 * len(x)):
+        x[i] = i
+
+
+class Pusher:
+    """One thread's actions. The `shared` arrays are never poisoned, so their counts are exact."""
+
+    def __init__(self, runner, shared, seed):
+        self.engine, self.shared, self.random = runner, shared, random.Random(seed)
+        self.increments = 0
+
+    def run(self):
+        actions = [getattr(self, name) for name in dir(self) if name.startswith("do_")]
+        for _ in range(ACTIONS):
+            self.random.choice(actions)()
+        return self.increments
+
+    def array(self):
+        return self.random.choice(self.shared)
+
+    def placement(self):
+        return self.random.choice(
+            [{}, {}, {"lane": "copy"}, {"device": engine.cpu(1)}, {"priority": 1}, {"priority": -1}]
+        )
+
+    def do_kernels(self):
+        for _ in range(self.random.randrange(40)):
+            self.engine.push(increment, args=(self.array(),), **self.placement())
+            self.engine.push(add_first, args=(self.array(), self.array()), **self.placement())
+            self.increments += 1
+
+    def do_parallel_loops(self):
+        """Waiting for each makes this thread a guest."""
+        own = np.zeros(LENGTH)
+        with (
+            engine.tuner.force("parallel")
+            if self.random.random() < 0.5
+            else contextlib.nullcontext()
+        ):
+            for _ in range(4):
+                self.engine.push(add_roots, args=(own,))
+                self.engine.wait(own)
+        assert own[4] == 8
+
+    def do_nested_push(self):
+        array = self.array()
+        self.engine.push(lambda: self.engine.push(increment, args=(array,)), **self.placement())
+        self.increments += 1
+
+    def do_asynchronous(self):
+        def start(done):
+            threading.Thread(target=done).start()
+
+        self.engine.push_async(start, reads=[self.array()], writes=[self.array()])
+
+    def do_failures(self):
+        one, other, both = np.zeros(64), np.zeros(64), np.zeros(64)
+        self.engine.push(overrun, args=(one,))
+        self.engine.push(lambda: 1 / 0, writes=[other])
+        self.engine.push(add_first, args=(one, both), **self.placement())
+        self.engine.push(add_first, args=(other, both), **self.placement())
+        with contextlib.suppress(engine.OperatorError):
+            self.engine.wait(both)
+        self.engine.push(increment, args=(both,))
+
+    def do_wait(self):
+        timeout, write = self.random.choice([None, 0, 1e-4]), self.random.random() < 0.5
+        with contextlib.suppress(TimeoutError):
+            self.engine.wait(self.array(), self.array(), write=write, timeout=timeout)
+
+    def do_waitall(self):
+        with contextlib.suppress(TimeoutError, engine.OperatorError):
+            self.engine.waitall(timeout=self.random.choice([None, 0, 1e-4]))
+
+    def do_deletion(self):
+        variable = engine.Var()
+        self.engine.push(add_first, [variable], args=(self.array(), self.array()))
+        self.engine.delete(variable, self.engine.stats)
+
+
+def run_round(number):
+    shared = [np.zeros(2) for _ in range(SHARED_ARRAYS)]
+    with engine.Engine(workers=WORKERS) as runner, ThreadPoolExecutor(PUSHERS) as threads:
+        pushers = [Pusher(runner, shared, number * PUSHERS + each) for each in range(PUSHERS)]
+        increments = sum(threads.map(Pusher.run, pushers))
+        runner.push(increment, args=(np.zeros(1),))
+        time.sleep(0.1)  # The janitor reclaims that one, and parks.
+        with contextlib.suppress(engine.OperatorError):
+            runner.waitall()
+        assert sum(array[0] for array in shared) == increments
+        return runner.stats()["pushed"]
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=20, help="each has an engine of its own")
+    print(sum(map(run_round, range(parser.parse_args().rounds))), "operators")
