@@ -35,6 +35,7 @@ def run_sanitized(tools, folder, changes, arguments):
         "external_symbolizer_path": tools.symbolizer,
         "exitcode": 0,  # A child's status stays what a test expects. The files decide.
         "die_after_fork": 0,
+        "allocator_may_return_null": 1,  # So that a MemoryError stays one.
     }
     spelled = [f'{name}="{value}"' for name, value in options.items()]
     environment = os.environ | {
