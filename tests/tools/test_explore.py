@@ -13,7 +13,9 @@ from weftline.tools.explore.explorer import IS_SUPPORTED, Explorer
 
 pytestmark = pytest.mark.skipif(not IS_SUPPORTED, reason="the explorer runs only on x86-64")
 
+# These take a tenth of a second or so. The others get one preemption.
 EXHAUSTED = {"park-and-wake", "janitor", "waitall", "relaunch", "loop-fault", "guest"}
+EXHAUSTED |= {"cancel-group", "group-end", "mail", "back-pressure", "report-versus-push"}
 
 
 @pytest.fixture(scope="module")
@@ -41,6 +43,8 @@ def test_the_core_passes(explorer, name):
         ("waitall", "fire", "sync.unpark("),
         ("guest", "spin", "forkjoin.work("),
         ("guest", "spin", "forkjoin.leave(declined)"),
+        ("cancel-group", "start", "sync.back_off("),
+        ("back-pressure", "await_change", "backlog.extend_credit("),
     ],
 )
 def test_a_case_reaches_the_race_that_it_is_about(explorer, name, function, statement):

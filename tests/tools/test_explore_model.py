@@ -142,6 +142,11 @@ def calls_python(_: object) -> None:
     py.PyFrame_GetLasti(cast(py.PyObject, share()))
 
 
+@function
+def calls_data(_: object) -> None:
+    cast(py.Free, share())(None)
+
+
 SUMMARIES = {
     lost_update: "an update was lost",
     use_after_free: "memory that is freed",
@@ -152,6 +157,7 @@ SUMMARIES = {
     loops_for_ever: "endless loop",
     expects_time_to_be_up: "time was left",
     expects_time_to_be_left: "time was up",
+    calls_data: "points to data",
     calls_python: "no stand-in: PyFrame_GetLasti",
 }
 

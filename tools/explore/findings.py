@@ -12,6 +12,7 @@ _VERDICTS = {
     m.DEADLOCK: "deadlock: no thread can move, or only by a timeout",
     m.BROKEN_INVARIANT: "broken invariant",
     m.BAD_ACCESS: "access to memory that is freed, was never allocated, or is in a dead frame",
+    m.BAD_CALL: "call through a pointer that is null or points to data",
     m.BAD_FREE: "free of memory that is not a live block",
     m.DOUBLE_UNPARK: "second unpark with no park in between",
     m.ENDLESS_STEP: "endless loop with no scheduling point",

@@ -47,6 +47,7 @@ class _InstrumentedModule(Module):
     def __init__(self, program: SwappedProgram) -> None:
         super().__init__(inline_all=False)
         self._program = program
+        self._typed: dict[Compilable, tree.Function] = {}
         self.places: dict[Place | None, int] = {None: 0}
         storage = ir.ArrayType(I8, layout.sizeof(m.Machine))
         self.machine = ir.GlobalVariable(self._module, storage, "machine")
@@ -54,7 +55,10 @@ class _InstrumentedModule(Module):
         self.machine.linkage = "internal"
 
     def typed(self, function: Compilable) -> tree.Function:
-        return self._program.c_function(function._source, c_signature(function._source))
+        if function not in self._typed:
+            source = function._source
+            self._typed[function] = self._program.c_function(source, c_signature(source))
+        return self._typed[function]
 
     def site(self, place: Place) -> int:
         if len(self.places) == m.MAX_SITES:
@@ -127,6 +131,10 @@ class _InstrumentedBody(Body):
             case tree.Apply(type_, "call_pointer", (tree.Apply(operation="extern") as callee, *_)):
                 self._stop(m.UNMODELLED_CALL, callee.detail)
                 return [ir.Constant(part, None) for part in part_types(type_)]
+            case tree.Apply(operation="call_pointer"):
+                operands = [*map(self.parts, node.operands)]
+                self._hook(memory.before_call, *self._place(), *operands[0])
+                return operations.apply(self.builder, node, operands)
             case tree.Apply(operation=operation) if operation in _ORDER_COMPARISONS:
                 self._comparisons += 1
                 result = super().parts(node)

@@ -2,7 +2,7 @@
 
 from types import ModuleType
 
-from weftline.engine.core import arena, forkjoin, parking, placement, sync
+from weftline.engine.core import arena, forkjoin, parking, placement, reclaim, sync
 from weftline.jit import cpython as py
 from weftline.jit.markers import Compilable
 from weftline.tools.explore.model import blocking, clock, interpreter, memory
@@ -38,6 +38,10 @@ STAND_INS: dict[object, Compilable] = {
     py.PyLong_FromLongLong: interpreter.box,
     py.as_integer: interpreter.unbox,
     py.PyObject_Vectorcall: interpreter.call,
+    py.PyTuple_Size: interpreter.tuple_size,
+    py.PyTuple_GetItem: interpreter.tuple_item,
+    py.PyDict_SetItem: interpreter.insert,
+    py.value_of: interpreter.value_of,
     py.PyThread_tss_get: interpreter.get_thread_local,
     py.PyThread_tss_set: interpreter.set_thread_local,
 }
@@ -47,4 +51,5 @@ CONSTANTS: dict[tuple[ModuleType, str], object] = {
     (forkjoin, "MAX_THREADS"): 4,
     (parking, "_LOOKS_BETWEEN_YIELDS"): 1,
     (placement, "_IS_LINUX"): False,  # The simulated machine has no cores to move between.
+    (reclaim, "_IS_FREE_THREADED"): True,
 }

@@ -6,10 +6,12 @@ from collections.abc import Callable
 from typing import Annotated, cast
 
 from weftline.engine.core import sync
+from weftline.engine.core.state import Owner
 from weftline.jit import function
 from weftline.jit.lowlevel import Inline, Length, Pointer, Struct, i32, i64, sizeof
-from weftline.tools.explore.cases import rig
-from weftline.tools.explore.cases.rig import VARIABLES, WRITE, Rig, Use
+from weftline.tools.explore.cases import calls, inspection, rig
+from weftline.tools.explore.cases.calls import WRITE, Use
+from weftline.tools.explore.cases.rig import RETURNED, VARIABLES, A, Rig
 from weftline.tools.explore.model import threads
 
 UNSTARTED, RUNNING, ENDED = range(3)
@@ -26,6 +28,9 @@ class Record(Struct):
 
 class Workshop(Struct):
     rig: Rig
+    working: i64  # Jobs that are running, and not in a wait.
+    workers: i64
+    is_one_variable: bool  # B is a part of A, so the two share a record.
     records: Annotated[Pointer[Inline[Record]], Length(VARIABLES)]
 
 
@@ -35,13 +40,15 @@ class Job(Struct):
     use_count: i64
     action: Callable[[Job], i32]  # Gives the operator's status.
     other: Job  # For the action.
+    promise: Owner | None
+    sequence: i64  # Set when its push returns.
     progress: i64
 
 
 @function
 def open_shop(workers: i64) -> Workshop:
     shop = cast(Workshop, sync.allocate(sizeof(Workshop)))
-    shop.rig = rig.create(workers)
+    shop.workers, shop.rig = workers, rig.create(workers)
     return shop
 
 
@@ -61,26 +68,39 @@ def using(job: Job, variable: i64, mode: i64) -> Job:
 
 @function
 def push(job: Job) -> Job:
-    rig.push(job.shop.rig, perform, job, job.uses, job.use_count)
+    job.sequence = calls.push(job.shop.rig, perform, job, job.uses, job.use_count, job.promise)
     return job
 
 
 @function
 def perform(payload: object) -> i32:
     job = cast(Job, payload)
-    sequence = rig.running_sequence(job.shop.rig)
+    sequence = inspection.running_sequence(job.shop.rig)
     assert job.progress == UNSTARTED, "an operator ran twice"
     job.progress = RUNNING
+    start_working(job.shop)
     for position in range(job.use_count):
         use = job.uses[position]
-        begin_use(job.shop.records[use.variable], use.mode == WRITE, sequence)
+        begin_use(record_of(job.shop, use), use.mode == WRITE, sequence)
     threads.interleave()
     status = job.action(job)
     for position in range(job.use_count):
         use = job.uses[position]
-        count_use(job.shop.records[use.variable], use.mode == WRITE, -1)
+        count_use(record_of(job.shop, use), use.mode == WRITE, -1)
     job.progress = ENDED
+    job.shop.working -= 1
     return status
+
+
+@function
+def start_working(shop: Workshop) -> None:
+    shop.working += 1
+    assert shop.working <= shop.workers, "more operators run at once than the pool has workers"
+
+
+@function
+def record_of(shop: Workshop, use: Use) -> Record:
+    return shop.records[A if shop.is_one_variable else use.variable]
 
 
 @function
@@ -138,4 +158,16 @@ def meet_other(job: Job) -> i32:
 @function
 def push_other(job: Job) -> i32:
     push(job.other)
+    return 0
+
+
+@function
+def await_other(job: Job) -> i32:
+    """Push a writer of one variable, and wait for that."""
+    push(job.other)
+    job.shop.working -= 1
+    assert calls.wait(job.shop.rig, job.other.uses[0].variable, False, False) == RETURNED
+    assert has_ended(job.other), "a wait returned before the writer had ended"
+    start_working(job.shop)
+    threads.interleave()
     return 0

@@ -9,7 +9,7 @@ from weftline.engine.core.state import Signal, Worker
 from weftline.jit import function
 from weftline.jit.abi import Context, Fault, Loop
 from weftline.jit.lowlevel import Inline, Length, Pointer, Struct, i32, i64, sizeof, text
-from weftline.tools.explore.cases import rig
+from weftline.tools.explore.cases import calls, inspection, rig
 from weftline.tools.explore.cases.rig import Rig
 from weftline.tools.explore.model import threads
 
@@ -52,7 +52,7 @@ def iterate(frame: object, context: Context, begin: i64, end: i64) -> i32:
 def launch(tally: Tally, seats: i64, takes_guest: bool) -> None:
     """Each chunk is one iteration."""
     loop = tally.loop
-    succeeded = rig.run_loop(tally.launcher, loop, seats, loop.count, takes_guest, tally.fault)
+    succeeded = calls.run_loop(tally.launcher, loop, seats, loop.count, takes_guest, tally.fault)
     assert succeeded == (tally.first_failing >= loop.count), "a loop misreported how it ended"
     assert succeeded or tally.fault.index == tally.first_failing, "the fault is not the earliest"
     for iteration in range(min(loop.count, tally.first_failing)):
@@ -65,7 +65,7 @@ def fork_join(_: object) -> None:
     """A loop of three iterations has three seats, for its launcher and two helpers."""
     tally = prepare(2, 3, 3)
     launch(tally, 3, False)
-    rig.settle(tally.rig)
+    inspection.settle(tally.rig)
 
 
 @function
@@ -74,7 +74,7 @@ def relaunch(_: object) -> None:
     tally = prepare(1, 4, 4)
     launch(tally, 2, False)
     launch(tally, 2, False)
-    rig.settle(tally.rig)
+    inspection.settle(tally.rig)
 
 
 @function
@@ -82,7 +82,7 @@ def loop_fault(_: object) -> None:
     """Three of four iterations fail, with one helper. The earliest one's fault is reported."""
     tally = prepare(1, 4, 1)
     launch(tally, 2, False)
-    rig.settle(tally.rig)
+    inspection.settle(tally.rig)
 
 
 @function
@@ -94,7 +94,7 @@ def guest(_: object) -> None:
     launch(tally, 2, True)
     launch(tally, 2, True)
     signals.fire(tally.finished)
-    rig.settle(tally.rig)
+    inspection.settle(tally.rig)
 
 
 @function
@@ -105,10 +105,10 @@ def guest_and_helper(_: object) -> None:
     threads.spawn(await_loops, tally, text("guest"))
     launch(tally, 2, True)
     signals.fire(tally.finished)
-    rig.settle(tally.rig)
+    inspection.settle(tally.rig)
 
 
 @function
 def await_loops(argument: object) -> None:
     tally = cast(Tally, argument)
-    rig.await_signal(tally.rig, tally.finished)
+    calls.await_signal(tally.rig, tally.finished)

@@ -6,9 +6,10 @@ from typing import cast
 
 from weftline.jit import function
 from weftline.jit.lowlevel import text
-from weftline.tools.explore.cases import jobs, rig
+from weftline.tools.explore.cases import calls, inspection, jobs, rig
+from weftline.tools.explore.cases.calls import READ, WRITE
 from weftline.tools.explore.cases.jobs import Job, has_ended, new, push, succeed, using
-from weftline.tools.explore.cases.rig import READ, WRITE, A, B
+from weftline.tools.explore.cases.rig import A, B
 from weftline.tools.explore.model import threads
 
 
@@ -20,7 +21,7 @@ def hand_over(_: object) -> None:
     one = push(using(new(shop, succeed), A, READ))
     other = push(using(new(shop, succeed), A, READ))
     last = push(using(new(shop, succeed), A, WRITE))
-    rig.settle(shop.rig)
+    inspection.settle(shop.rig)
     assert has_ended(first) and has_ended(one) and has_ended(other) and has_ended(last)
 
 
@@ -32,7 +33,7 @@ def opposite_orders(_: object) -> None:
     theirs = using(using(new(shop, succeed), B, WRITE), A, WRITE)
     threads.spawn(push_from_thread, theirs, text("pusher"))
     push(ours)
-    rig.settle(shop.rig)
+    inspection.settle(shop.rig)
     assert has_ended(ours) and has_ended(theirs)
 
 
@@ -48,7 +49,33 @@ def poison(_: object) -> None:
     push(using(new(shop, jobs.fail), A, WRITE))
     push(using(using(new(shop, jobs.must_be_skipped), A, READ), B, WRITE))
     push(using(new(shop, jobs.must_be_skipped), B, READ))
-    ending = rig.wait(shop.rig, B, False, False)
+    ending = calls.wait(shop.rig, B, False, False)
     assert ending == rig.POISONED, "dropped poison: a wait missed the failure"
-    rig.settle(shop.rig)
-    assert rig.count_skipped(shop.rig) == 2
+    inspection.settle(shop.rig)
+    assert inspection.count_skipped(shop.rig) == 2
+
+
+@function
+def report_versus_push(_: object) -> None:
+    """A failure is reported while a thread pushes a reader, which is skipped if it is first."""
+    shop = jobs.open_shop(1)
+    push(using(new(shop, jobs.fail), A, WRITE))
+    inspection.settle(shop.rig)
+    reader = using(new(shop, succeed), A, READ)
+    threads.spawn(push_from_thread, reader, text("pusher"))
+    reported_at = calls.report_latest_failure(shop.rig)
+    inspection.settle(shop.rig)
+    assert has_ended(reader) == (reader.sequence >= reported_at), "skipping depended on timing"
+
+
+@function
+def split(_: object) -> None:
+    """A variable is split while a thread pushes a writer of it. A writer of its part follows."""
+    shop = jobs.open_shop(2)
+    shop.is_one_variable = True
+    of_whole = using(new(shop, succeed), A, WRITE)
+    threads.spawn(push_from_thread, of_whole, text("pusher"))
+    calls.split(shop.rig, A, B)
+    of_part = push(using(new(shop, succeed), B, WRITE))
+    inspection.settle(shop.rig)
+    assert has_ended(of_whole) and has_ended(of_part)

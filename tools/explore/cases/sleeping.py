@@ -5,7 +5,7 @@ from __future__ import annotations
 from weftline.engine.core import parking, reclaim
 from weftline.jit import function
 from weftline.jit.lowlevel import text
-from weftline.tools.explore.cases import jobs, rig
+from weftline.tools.explore.cases import inspection, jobs, rig
 from weftline.tools.explore.cases.jobs import has_ended, new, push, succeed
 from weftline.tools.explore.model import threads
 
@@ -18,7 +18,7 @@ def park_and_wake(_: object) -> None:
     one.other, other.other = other, one
     push(one)
     push(other)
-    rig.settle(shop.rig)
+    inspection.settle(shop.rig)
     assert has_ended(one) and has_ended(other)
 
 
@@ -28,7 +28,7 @@ def dismissal(_: object) -> None:
     shop = jobs.open_shop(2)
     job = push(new(shop, succeed))
     parking.dismiss(shop.rig.queue)
-    rig.settle(shop.rig)
+    inspection.settle(shop.rig)
     assert has_ended(job)
     assert threads.count_unended() == 1, "lost wake-up: a dismissed worker sleeps on"
 
@@ -37,13 +37,13 @@ def dismissal(_: object) -> None:
 def janitor(_: object) -> None:
     """The janitor reclaims two operators that nobody waits for, parks, and is dismissed."""
     shop = jobs.open_shop(1)
-    threads.spawn_daemon(rig.tidy, shop.rig, text("janitor"))
+    threads.spawn_daemon(rig.serve_as_janitor, shop.rig, text("janitor"))
     push(new(shop, succeed))
     push(new(shop, succeed))
     threads.await_quiet()
-    assert rig.count_unreclaimed(shop.rig) == 0, "lost wake-up: the janitor parked with work to do"
-    reclaim.dismiss_janitor(shop.rig.scheduler)
-    rig.settle(shop.rig)
+    assert inspection.count_unreclaimed(shop.rig) == 0, "lost wake-up: the janitor missed one"
+    reclaim.dismiss_janitor(shop.rig.core)
+    inspection.settle(shop.rig)
     assert threads.count_unended() == 2, "lost wake-up: a dismissed janitor sleeps on"
 
 
@@ -51,7 +51,7 @@ def janitor(_: object) -> None:
 def janitor_dismissal(_: object) -> None:
     """The janitor is dismissed at any moment, while an operator retires."""
     shop = jobs.open_shop(1)
-    threads.spawn(rig.tidy, shop.rig, text("janitor"))
+    threads.spawn(rig.serve_as_janitor, shop.rig, text("janitor"))
     push(new(shop, succeed))
-    reclaim.dismiss_janitor(shop.rig.scheduler)
-    rig.settle(shop.rig)
+    reclaim.dismiss_janitor(shop.rig.core)
+    inspection.settle(shop.rig)

@@ -6,9 +6,10 @@ from typing import cast
 
 from weftline.jit import function
 from weftline.jit.lowlevel import text
-from weftline.tools.explore.cases import jobs, rig
+from weftline.tools.explore.cases import calls, inspection, jobs, rig
+from weftline.tools.explore.cases.calls import READ, WRITE
 from weftline.tools.explore.cases.jobs import Job, has_ended, new, push, succeed, using
-from weftline.tools.explore.cases.rig import READ, RETURNED, WRITE, A
+from weftline.tools.explore.cases.rig import RETURNED, A
 from weftline.tools.explore.model import threads
 
 
@@ -18,11 +19,11 @@ def waiter(_: object) -> None:
     shop = jobs.open_shop(1)
     writer = push(using(new(shop, succeed), A, WRITE))
     reader = push(using(new(shop, succeed), A, READ))
-    assert rig.wait(shop.rig, A, False, False) == RETURNED
+    assert calls.wait(shop.rig, A, False, False) == RETURNED
     assert has_ended(writer), "a wait returned before the writer had ended"
-    assert rig.wait(shop.rig, A, True, False) == RETURNED
+    assert calls.wait(shop.rig, A, True, False) == RETURNED
     assert has_ended(reader), "a wait to write returned before the reader had ended"
-    rig.settle(shop.rig)
+    inspection.settle(shop.rig)
 
 
 @function
@@ -30,12 +31,24 @@ def abandoned_wait(_: object) -> None:
     """A wait with `write=True` may time out, and must not hold back the operators after it."""
     shop = jobs.open_shop(1)
     writer = push(using(new(shop, succeed), A, WRITE))
-    ending = rig.wait(shop.rig, A, True, True)
+    ending = calls.wait(shop.rig, A, True, True)
     assert ending == rig.TIMED_OUT or has_ended(writer), "a wait returned before the writer ended"
     reader = push(using(new(shop, succeed), A, READ))
     last = push(using(new(shop, succeed), A, WRITE))
-    rig.settle(shop.rig)
+    inspection.settle(shop.rig)
     assert has_ended(reader) and has_ended(last)
+
+
+@function
+def late_reader(_: object) -> None:
+    """A wait with `write=True` is for an earlier reader, whatever a later reader does."""
+    shop = jobs.open_shop(2)
+    early = using(new(shop, jobs.push_other), A, READ)
+    early.other = using(new(shop, succeed), A, READ)
+    push(early)
+    assert calls.wait(shop.rig, A, True, False) == RETURNED
+    assert has_ended(early), "a wait to write returned before the reader had ended"
+    inspection.settle(shop.rig)
 
 
 @function
@@ -45,11 +58,11 @@ def waitall(_: object) -> None:
     parent = new(shop, jobs.push_other)
     parent.other = new(shop, succeed)
     push(parent)
-    if rig.waitall(shop.rig, True) == rig.TIMED_OUT:
-        assert rig.waitall(shop.rig, False) == RETURNED
+    if calls.waitall(shop.rig, True) == rig.TIMED_OUT:
+        assert calls.waitall(shop.rig, False) == RETURNED
     assert has_ended(parent) and has_ended(parent.other), "waitall returned too soon"
-    assert rig.count_unreclaimed(shop.rig) == 0, "waitall left an operator's arguments alive"
-    rig.settle(shop.rig)
+    assert inspection.count_unreclaimed(shop.rig) == 0, "waitall left an operator's arguments alive"
+    inspection.settle(shop.rig)
 
 
 @function
@@ -60,14 +73,39 @@ def two_waitalls(_: object) -> None:
     parent.other = new(shop, succeed)
     threads.spawn(call_waitall, parent, text("caller"))
     push(parent)
-    assert rig.waitall(shop.rig, False) == RETURNED
+    assert calls.waitall(shop.rig, False) == RETURNED
     assert has_ended(parent) and has_ended(parent.other), "waitall returned too soon"
-    rig.settle(shop.rig)
+    inspection.settle(shop.rig)
 
 
 @function
 def call_waitall(argument: object) -> None:
     parent = cast(Job, argument)
     was_pushed = parent.progress != jobs.UNSTARTED
-    assert rig.waitall(parent.shop.rig, False) == RETURNED
+    assert calls.waitall(parent.shop.rig, False) == RETURNED
     assert not was_pushed or has_ended(parent.other), "waitall returned too soon"
+
+
+@function
+def resumption(_: object) -> None:
+    """The only worker waits inside an operator, lends its place out, and gets it back."""
+    shop = jobs.open_shop(1)
+    parent = new(shop, jobs.await_other)
+    parent.other = using(new(shop, succeed), A, WRITE)
+    push(parent)
+    bystander = push(new(shop, succeed))
+    inspection.settle(shop.rig)
+    assert has_ended(parent) and has_ended(bystander)
+    assert threads.count_unended() == 2, "the pool did not return to its size"
+
+
+@function
+def back_pressure(_: object) -> None:
+    """Three pushes meet a limit of one, which only a push that runs out of patience may raise."""
+    shop = jobs.open_shop(1)
+    rig.limit_backlog(shop.rig, 1)
+    for _turn in range(3):
+        push(new(shop, succeed))
+        allowed = 1 + inspection.count_credits(shop.rig)
+        assert inspection.count_unreclaimed(shop.rig) <= allowed, "the backlog passed its limit"
+    inspection.settle(shop.rig)

@@ -152,5 +152,12 @@ def after_atomic(address: object, releases: bool) -> None:
 
 
 @function
+def before_call(site: i64, floor: i64, target: object) -> None:
+    note_place(site, floor)
+    if target is None or owner_of(target) is not None:
+        threads.stop(m.BAD_CALL)
+
+
+@function
 def word_around(address: object) -> i64:
     return cast(Pointer[i64], cast(i64, address) & -8)[0]
