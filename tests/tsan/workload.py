@@ -10,7 +10,7 @@ import math
 import random
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 
 import numpy as np
 
@@ -28,6 +28,11 @@ def increment(x):
 @jit.kernel
 def add_first(source, target):
     target[1] += source[0]
+
+
+@jit.kernel
+def first_of(x):
+    return x[0]
 
 
 @jit.kernel
@@ -109,7 +114,7 @@ class Pusher:
             self.engine.wait(self.array(), self.array(), write=write, timeout=timeout)
 
     def do_waitall(self):
-        with contextlib.suppress(TimeoutError, engine.OperatorError):
+        with contextlib.suppress(TimeoutError, engine.OperatorError, engine.CancelledError):
             self.engine.waitall(timeout=self.random.choice([None, 0, 1e-4]))
 
     def do_deletion(self):
@@ -117,17 +122,68 @@ class Pusher:
         self.engine.push(add_first, [variable], args=(self.array(), self.array()))
         self.engine.delete(variable, self.engine.stats)
 
+    def do_group(self):
+        own = np.zeros(2)
+        with contextlib.suppress(engine.CancelledError), engine.Group() as group:
+            self.engine.push(lambda: self.engine.push(increment, args=(own,)))
+            for _ in range(10):
+                self.engine.push(add_first, args=(self.array(), own), **self.placement())
+            if self.random.random() < 0.5:
+                group.cancel()
+
+    def do_futures(self):
+        first = self.engine.submit(first_of, args=(self.array(),), **self.placement())
+        second = self.engine.submit(abs, args=(first,))
+        if self.random.random() < 0.5:
+            self.random.choice([first, second]).cancel()
+        with contextlib.suppress(CancelledError, engine.EngineError):
+            second.result()
+
+    def do_wait_in_an_operator(self):
+        def push_and_wait(own):
+            self.engine.push(own.append, writes=[variable], args=(1,))
+            self.engine.wait(variable)
+            assert own == [1]
+
+        variable = engine.Var()
+        self.engine.submit(push_and_wait, args=([],)).result()
+
+    def do_replay(self):
+        with self.engine.capture() as graph:
+            self.engine.push(increment, args=(self.array(),))
+            self.engine.push(add_first, args=(self.array(), self.array()))
+        for _ in range(3):
+            graph.replay()
+            self.increments += 1
+
+    def do_census(self):
+        self.engine.pending()
+
+
+def cancel_everything(runner):
+    """The cancelling meets operators at every stage."""
+    arrays = [np.zeros(1) for _ in range(2 * WORKERS)]
+    for _ in range(20):
+        for array in arrays * 20:
+            runner.push(increment, args=(array,))
+        runner.cancel()
+        with contextlib.suppress(engine.EngineError):
+            runner.waitall()
+
 
 def run_round(number):
     shared = [np.zeros(2) for _ in range(SHARED_ARRAYS)]
-    with engine.Engine(workers=WORKERS) as runner, ThreadPoolExecutor(PUSHERS) as threads:
+    limit = 50 if number % 2 else None
+    with engine.Engine(workers=WORKERS, max_pending=limit) as runner:
         pushers = [Pusher(runner, shared, number * PUSHERS + each) for each in range(PUSHERS)]
-        increments = sum(threads.map(Pusher.run, pushers))
+        with ThreadPoolExecutor(PUSHERS) as threads:
+            increments = sum(threads.map(Pusher.run, pushers))
         runner.push(increment, args=(np.zeros(1),))
         time.sleep(0.1)  # The janitor reclaims that one, and parks.
-        with contextlib.suppress(engine.OperatorError):
+        with contextlib.suppress(engine.EngineError):
             runner.waitall()
         assert sum(array[0] for array in shared) == increments
+        cancel_everything(runner)
         return runner.stats()["pushed"]
 
 
