@@ -55,6 +55,14 @@ def count_cancelled(rig: Rig) -> i64:
 
 
 @function
+def count_failures_that_skipped(rig: Rig) -> i64:
+    count, failure = 0, rig.core.retirement.failures.load("acquire")
+    while failure is not None:
+        count, failure = count + (failure.skipped.load("relaxed") > 0), failure.next
+    return count
+
+
+@function
 def count_credits(rig: Rig) -> i64:
     """How often a blocked push ran out of patience. No other thread may be reclaiming."""
     admission = rig.core.admission
@@ -64,6 +72,12 @@ def count_credits(rig: Rig) -> i64:
 @function
 def has_started(promise: Owner) -> bool:
     return promise.has_started.load("relaxed") != 0
+
+
+@function
+def has_blame(group: Owner) -> bool:
+    """Whether it knows of a failure that skipped one of its operators."""
+    return group.blame is not None
 
 
 @function

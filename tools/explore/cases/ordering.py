@@ -56,6 +56,17 @@ def poison(_: object) -> None:
 
 
 @function
+def two_failures(_: object) -> None:
+    """Two operators fail at once on two workers, and both failures count the one that they skip."""
+    shop = jobs.open_shop(2)
+    push(using(new(shop, jobs.fail), A, WRITE))
+    push(using(new(shop, jobs.fail), B, WRITE))
+    push(using(using(new(shop, jobs.must_be_skipped), A, READ), B, READ))
+    inspection.settle(shop.rig)
+    assert inspection.count_failures_that_skipped(shop.rig) == 2, "a failure was lost"
+
+
+@function
 def report_versus_push(_: object) -> None:
     """A failure is reported while a thread pushes a reader, which is skipped if it is first."""
     shop = jobs.open_shop(1)

@@ -67,6 +67,20 @@ def group_end(_: object) -> None:
 
 
 @function
+def group_blame(_: object) -> None:
+    """An outsider's failure skips a group's operator, and the group knows that when it ends."""
+    shop = jobs.open_shop(1)
+    push(using(new(shop, jobs.fail), A, WRITE))
+    group = calls.enter_group(shop.rig)
+    push(using(new(shop, jobs.must_be_skipped), A, READ))
+    calls.leave_block(shop.rig, group)
+    assert calls.await_owner(shop.rig, group, False) == RETURNED
+    assert inspection.has_blame(group), "dropped poison: a group ended without the failure"
+    calls.drop_owner(group)
+    inspection.settle(shop.rig)
+
+
+@function
 def cancel_group(_: object) -> None:
     """A group is cancelled and freed. Its operator is behind an outsider, which must still run."""
     shop = jobs.open_shop(1)

@@ -67,23 +67,19 @@ def waitall(_: object) -> None:
 
 @function
 def two_waitalls(_: object) -> None:
-    """One thread calls `waitall` while another pushes an operator that pushes, and calls it too."""
+    """Two threads call `waitall` for one operator, so that one epoch must wait for another."""
     shop = jobs.open_shop(1)
-    parent = new(shop, jobs.push_other)
-    parent.other = new(shop, succeed)
-    threads.spawn(call_waitall, parent, text("caller"))
-    push(parent)
-    assert calls.waitall(shop.rig, False) == RETURNED
-    assert has_ended(parent) and has_ended(parent.other), "waitall returned too soon"
+    job = push(new(shop, succeed))
+    threads.spawn(call_waitall, job, text("caller"))
+    call_waitall(job)
     inspection.settle(shop.rig)
 
 
 @function
 def call_waitall(argument: object) -> None:
-    parent = cast(Job, argument)
-    was_pushed = parent.progress != jobs.UNSTARTED
-    assert calls.waitall(parent.shop.rig, False) == RETURNED
-    assert not was_pushed or has_ended(parent.other), "waitall returned too soon"
+    job = cast(Job, argument)
+    assert calls.waitall(job.shop.rig, False) == RETURNED
+    assert has_ended(job), "waitall returned too soon"
 
 
 @function
