@@ -156,6 +156,14 @@ class Pusher:
             graph.replay()
             self.increments += 1
 
+    def do_partition(self):
+        own = np.zeros(4)
+        self.engine.push(increment, args=(own,))
+        engine.partition(own, (2,))
+        self.engine.push(add_first, args=(own[:2], own[2:]))
+        self.engine.wait(own)
+        assert own[3] == 1
+
     def do_census(self):
         self.engine.pending()
 

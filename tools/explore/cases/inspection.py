@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import cast
 
-from weftline.engine.core import operators, parking, reclaim
+from weftline.engine.core import epochs, operators, parking, reclaim, signals
 from weftline.engine.core.state import COMPLETED, SKIPPED, Operator, Owner
 from weftline.jit import function
 from weftline.jit.lowlevel import i64
@@ -23,6 +23,9 @@ def settle(rig: Rig) -> None:
         assert variable.holders == 0 and variable.first is None, "a variable is never given up"
         assert variable.watchers is None, "a waiter is never answered"
         assert variable.pending_writes.load("relaxed") == 0, "a finished write counts as pending"
+    drained = signals.create()
+    epochs.close(rig.core.admission, drained)
+    assert signals.has_fired(drained), "an epoch counts an operator that has ended"
     reclaim.collect(rig.core)
     assert count_unreclaimed(rig) == 0, "an operator was never retired"
     assert rig.core.admission.backlog.count == 0, "the backlog counts an operator that is gone"
