@@ -150,6 +150,7 @@ def new_promise(rig: Rig) -> Owner:
 @function
 def enter_group(rig: Rig) -> Owner:
     group, runtime = new_owner(), rig.core.runtime
+    group.identity = cast(i64, group)
     group.thread, group.engine = operators.thread_number(runtime), rig.core.identity
     py.PyThread_tss_set(runtime.group, py.carrier_of(group))
     return group

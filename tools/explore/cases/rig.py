@@ -10,7 +10,6 @@ from typing import Annotated, cast
 from weftline.engine.core import blocking, control, mail, reclaim, signals, sync, worker
 from weftline.engine.core.queues import NOTHING_READY
 from weftline.engine.core.state import (
-    WORKER,
     EngineState,
     Queue,
     Runtime,
@@ -33,6 +32,7 @@ A, B = range(VARIABLES)
 RETURNED, POISONED, TIMED_OUT = range(3)
 
 _THREAD_KEY, _OPERATOR_KEY, _COLLECTING_KEY, _GROUP_KEY, _RAISED_KEY = range(5)
+_WORKER_NUMBER = -1  # The core asks only that it be negative.
 
 
 class Var(Variable):
@@ -83,8 +83,8 @@ def new_object(payload_size: i64) -> PyObject:
 @function
 def new_runtime() -> Runtime:
     runtime = cast(Runtime, sync.allocate(sizeof(Runtime)))
-    runtime.known = known = cast(Known, sync.allocate(sizeof(Known)))
-    known.none, known.true = cast(PyObject, runtime), cast(PyObject, known)  # Any two addresses.
+    runtime.known = cast(Known, sync.allocate(sizeof(Known)))
+    runtime.known.none = cast(PyObject, runtime)  # Any address will do.
     runtime.thread_key = cast(object, _THREAD_KEY)
     runtime.operator_key = cast(object, _OPERATOR_KEY)
     runtime.collecting_key = cast(object, _COLLECTING_KEY)
@@ -131,8 +131,7 @@ def wait_watchfully(arguments: Pointer[Maybe]) -> Maybe:
     threads.spawn_daemon(serve, new_worker(rig), text("stand-in"))
     signals.wait(signal, sync.FOREVER, rig.core)
     blocking.await_place(blocking.ask_to_resume(rig.queue), sync.FOREVER)
-    known = rig.core.runtime.known
-    return known.true if signals.has_fired(signal) else known.none
+    return rig.core.runtime.known.none
 
 
 @function
@@ -163,7 +162,7 @@ def new_worker(rig: Rig) -> Worker:
 
 @function
 def serve(own: object) -> None:
-    py.PyThread_tss_set(cast(object, _THREAD_KEY), cast(object, WORKER))
+    py.PyThread_tss_set(cast(object, _THREAD_KEY), cast(object, _WORKER_NUMBER))
     worker.serve_native(cast(Worker, own))
 
 
