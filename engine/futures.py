@@ -159,10 +159,8 @@ class Future(concurrent.futures.Future[Any]):
         if not self.cancelled():
             return False
         owns_it = all(evidence.owner is promise for evidence in self._failure.values())
-        if (
-            owns_it and not promise._state.writes_more
-        ):  # The caller knows all that there is to know.
-            ledger.report_all(self._failure, promise)
+        if owns_it and not promise._state.writes_more:
+            ledger.report_all(self._failure, promise)  # The caller knows all there is to know.
         promise.deliver()
         return True
 

@@ -142,6 +142,7 @@ class Ledger:
                         raise_all({record: evidence})
         for record, has_no_value in found:
             if has_no_value:
+                _tell_groups(record)
                 raise record.error(record.cause)
 
     def _has_any(self) -> bool:
@@ -180,8 +181,7 @@ class Ledger:
                 record.is_claimed = True
                 self._owed.get(record.thread, {}).pop(record, None)
             self._tidy_owed()
-        if group := open_group.get(None):
-            group._hear(record)
+        _tell_groups(record)
 
     def _tidy_owed(self) -> None:
         for thread, failures in dict(self._owed).items():
@@ -230,6 +230,11 @@ def raise_all(failures: Failures, by: Owner | None = None) -> None:
 def report_all(failures: Failures, by: Owner | None) -> None:
     for record, evidence in failures.items():
         record.ledger().report(record, evidence, by)
+
+
+def _tell_groups(record: Record) -> None:
+    if group := open_group.get(None):
+        group._hear(record)
 
 
 def _reported_since(held: Box) -> Failures:

@@ -191,6 +191,16 @@ def test_closing_a_generator_in_its_block_leaves_the_work_to_waitall(engine):
     assert (names_in(error), type(error.others[0])) == (["early", "late"], OperatorError)
 
 
+def test_a_failure_raised_in_the_block_for_a_missing_value_is_not_raised_again(engine):
+    v = Var(empty=True)
+    gate = in_thread(Gate, engine, writes=[v]).result(TIMEOUT)
+    with Group():
+        engine.push(nothing, reads=[v])
+        gate.open(ValueError())
+        assert len(in_thread(reported_by, engine.waitall).result(TIMEOUT)) == 1
+        assert len(reported_by(engine.wait, v)) == 1
+
+
 def test_a_failure_that_was_reported_before_the_block_does_not_reach_it(engine):
     bad, late = Var(), Var()
     gate = Gate(engine, writes=[late])
