@@ -40,7 +40,7 @@ class Promise(compiled.carrier(Owner, deallocate_owner)):  # type: ignore[misc]
         self.engine = engine
         self.var = Var("result of submit", empty=True)
         self.delivery = threading.RLock()
-        self.future = weakref.ref(future, _living.discard)
+        self.future = weakref.ref(future)
         self.is_inherited = False  # From the parent of this process, whose locks may be held.
         self.callbacks = collections.deque[tuple[Callable[[Any], object], Future]]()
         self._is_settled = False
@@ -117,7 +117,7 @@ class Future(concurrent.futures.Future[Any]):
         self.__engine_var__ = self._promise.var
         self._failure: Failures = {}
         self._cause: BaseException | None = None
-        _living.add(self._promise.future)
+        _living.add(weakref.ref(self, _living.discard))
 
     def __del__(self) -> None:
         for evidence in getattr(self, "_failure", {}).values():
