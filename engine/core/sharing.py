@@ -81,6 +81,14 @@ def share(runtime: Runtime, root: Maybe) -> None:
 
 
 @function
+def catch_up() -> bool:
+    """Free what was left to this thread. Signal handlers run too: if False, one has raised."""
+    if _IS_NEEDED:
+        return _Py_HandlePending(PyThreadState_Get()) == 0
+    return True
+
+
+@function
 def this_thread() -> i64:
     """CPython exports no function for its number, but stamps it on each new object."""
     fresh = py.PyLong_FromLongLong(_DEFERRED)
@@ -135,6 +143,10 @@ def is_container(runtime: Runtime, type_: PyObject) -> bool:
 
 
 # fmt: off
+@extern
+def PyThreadState_Get() -> object: ...
+@extern
+def _Py_HandlePending(thread: object) -> i32: ...
 @extern
 def _Py_MergeZeroLocalRefcount(instance: PyObject) -> None: ...
 @extern

@@ -18,6 +18,7 @@ from weftline.engine.core import (
     owners,
     reclaim,
     refusals,
+    sharing,
     signals,
     sync,
 )
@@ -128,7 +129,7 @@ def await_variables(draft: Draft, deadline: i64, bulletin: Maybe) -> bool:
         going = going and (signal is None or py.PyErr_CheckSignals() == 0)
     if going:
         reclaim.collect_all(scheduler, deadline)
-        going = raise_poison(scheduler, first.next, bulletin)
+        going = sharing.catch_up() and raise_poison(scheduler, first.next, bulletin)
     signal = first.next
     while signal is not None:
         done, signal = signal, signal.next

@@ -82,3 +82,18 @@ def test_containers_may_change_while_they_are_handed_over(engine):
     latest.clear()
     engine.waitall(TIMEOUT)
     assert eventually(lambda: not alive)
+
+
+def test_what_the_waiter_made_is_gone_before_it_runs_its_next_line(engine):
+    class Holder:
+        def __call__(self):
+            pass
+
+    v, holder = Var(), Holder()
+    holder.x = np.zeros(3)
+    alive, gate = weakref.ref(holder.x), Gate(engine, writes=[v])
+    engine.push(holder, writes=[v])
+    del holder
+    engine.push(gate.open)
+    engine.wait(v, timeout=TIMEOUT)
+    assert alive() is None
