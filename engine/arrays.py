@@ -105,18 +105,22 @@ def layouts_of(array: Array) -> list[Layout]:
 def replace_layouts(array: Array, expected: Sequence[Layout], layout: Layout) -> bool:
     """Unless `layouts_of` no longer gives what is expected."""
     with _lock:
-        root = _record_of(_root_of(array))
-        if root.layouts() != expected:
-            return False
-        changed = set(root.territories)
-        sharers = dict(_roots).values() if any(each.is_shared for each in changed) else [root]
-        keys = [each.key for each in sharers if not changed.isdisjoint(each.territories)]
-        try:
-            for territory in changed:
-                territory.layout = layout
-        finally:
-            for key in keys:
-                by_root.pop(key, None)
+        return _replace_layouts(array, expected, layout)  # Apart, as in `splitting.split`.
+
+
+def _replace_layouts(array: Array, expected: Sequence[Layout], layout: Layout) -> bool:
+    root = _record_of(_root_of(array))
+    if root.layouts() != expected:
+        return False
+    changed = set(root.territories)
+    sharers = dict(_roots).values() if any(each.is_shared for each in changed) else [root]
+    keys = [each.key for each in sharers if not changed.isdisjoint(each.territories)]
+    try:
+        for territory in changed:
+            territory.layout = layout
+    finally:
+        for key in keys:
+            by_root.pop(key, None)
     return True
 
 

@@ -17,19 +17,23 @@ def split(old: Sequence[Var], parts: Sequence[Var]) -> None:
 
     A finalizer or signal handler that cuts in must not call it again.
     """
-    parts, fresh = tuple(parts), set(parts)
-    with _lock:
-        while whole := tuple({x: None for var in old for x in parts_of(var) if x not in fresh}):
+    with _lock:  # With no loop here: at some of their jumps Python 3.12 skips `__exit__` on Ctrl-C.
+        _split(old, tuple(parts))
+
+
+def _split(old: Sequence[Var], parts: tuple[Var, ...]) -> None:
+    fresh = set(parts)
+    while whole := tuple({x: None for var in old for x in parts_of(var) if x not in fresh}):
+        for var in whole:
+            var._parts = parts
+        owners = (open_engines.get(state_of(var).engine) for var in whole)
+        if (engine := next(filter(None, owners), None)) is not None:
+            compiled.split(engine._address, whole, parts)
+        else:
             for var in whole:
-                var._parts = parts
-            owners = (open_engines.get(state_of(var).engine) for var in whole)
-            if (engine := next(filter(None, owners), None)) is not None:
-                compiled.split(engine._address, whole, parts)
-            else:
-                for var in whole:
-                    ownership.release(var)
-                    ownership.pass_on_lack(var, parts)
-                    compiled.split_unowned(var)  # If a push has just claimed it, we go round again.
+                ownership.release(var)
+                ownership.pass_on_lack(var, parts)
+                compiled.split_unowned(var)  # If a push has just claimed it, we go round again.
 
 
 def note_new_layout() -> None:
