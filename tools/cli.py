@@ -16,6 +16,7 @@ SUBCOMMANDS = {
     "demo": "run three examples, check their results and time them",
     "info": "show the versions, settings, compile target and cache in use",
     "tune": "measure from what size a parallel loop pays on this machine",
+    "stress": "check the engine against its contract, with random programs and chaos",
     "bench": "run the benchmarks",
 }
 

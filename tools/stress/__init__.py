@@ -1,0 +1,89 @@
+"""`weftline stress`: check the engine against its contract. See docs/stress.md.
+
+A program (`language.py`) comes from `generator.py`, and `driver.py` runs it and keeps a history.
+`model.py` and `audit.py` judge that. `flood.py` and `soak.py` are the other two kinds of case.
+`supervisor.py` runs each case in a child process, and `findings.py` shrinks one that goes wrong.
+
+This module loads nothing heavy until `run` is called.
+"""
+
+import argparse
+import math
+from collections.abc import Callable
+
+__all__ = ["add_arguments", "run"]
+
+SCENARIO_NAMES = ("model", "naive", "shuffle", "racing", "chaos", "bulk", "soak")
+DURATION = 30.0
+PATIENCE = 20.0
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "--seed", type=_integer(0), help="the seed of each scenario's first round (default: random)"
+    )
+    add(
+        "--duration",
+        type=_seconds(0),
+        metavar="SECONDS",
+        help=f"start no round after this long (default: {DURATION:g}, or none with --operators)",
+    )
+    add("--operators", type=_integer(1), metavar="N", help="start no round after N operators")
+    add(
+        "--scenario",
+        nargs="+",
+        action="extend",
+        choices=SCENARIO_NAMES,
+        metavar="NAME",
+        help=f"any of {', '.join(SCENARIO_NAMES)} (default: all)",
+    )
+    add("--workers", type=_integer(1, 256), metavar="N", help="for each pool (default: it varies)")
+    add("--devices", type=_integer(1, 16), default=3, metavar="N", help="at most (default: 3)")
+    add(
+        "--patience",
+        type=_seconds(0.1),
+        default=PATIENCE,
+        metavar="SECONDS",
+        help=f"this long without progress is a hang (default: {PATIENCE:g})",
+    )
+    add(
+        "--reduce-for",
+        type=_seconds(0),
+        default=60.0,
+        metavar="SECONDS",
+        help="how long to spend shrinking a program that shows a violation (default: 60)",
+    )
+
+
+def run(arguments: argparse.Namespace) -> int:
+    """Gives 1 after a violation, and 130 after Ctrl-C."""
+    from weftline.tools.stress import command
+
+    return command.run(arguments)
+
+
+def _integer(least: int, most: float = math.inf) -> Callable[[str], int]:
+    wanted = f"of at least {least}" if most == math.inf else f"from {least} to {most}"
+
+    def parse(text: str) -> int:
+        try:
+            if least <= int(text) <= most:
+                return int(text)
+        except ValueError:
+            pass
+        raise argparse.ArgumentTypeError(f"expected a whole number {wanted}, got {text!r}")
+
+    return parse
+
+
+def _seconds(least: float) -> Callable[[str], float]:
+    def parse(text: str) -> float:
+        try:
+            if least <= float(text) < math.inf:
+                return float(text)
+        except ValueError:
+            pass
+        raise argparse.ArgumentTypeError(f"expected at least {least:g} seconds, got {text!r}")
+
+    return parse

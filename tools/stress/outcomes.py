@@ -1,0 +1,39 @@
+"""Reads an exception into an event: which operators it blames, and what else went wrong."""
+
+import re
+from concurrent.futures import CancelledError
+
+from weftline.engine import OperatorError
+from weftline.tools.stress.history import Event
+
+_BLAME = re.compile(r"^Operator '(\d+)' failed", re.MULTILINE)
+
+
+class Abandoned(Exception):
+    """What the body of a group raises."""
+
+
+def record(event: Event, error: BaseException) -> None:
+    """No reference to the exception is kept, since its traceback would keep Futures alive."""
+    noted = [int(n) for note in getattr(error, "__notes__", ()) for n in _BLAME.findall(note)]
+    if isinstance(error, OperatorError | CancelledError):
+        for each in (error, *getattr(error, "others", ())):
+            if isinstance(each, CancelledError):
+                event.cancelled += 1
+            else:
+                _blame(event, [int(each.name)], each.__cause__)
+    elif isinstance(error, KeyboardInterrupt | Abandoned):
+        # F8 makes notes of a group's failures. An interrupt may also land on an error in flight.
+        _blame(event, noted, None)
+        if error.__context__ is not None:
+            record(event, error.__context__)
+        event.error = type(error).__name__
+    elif noted:  # F9: the original exception.
+        _blame(event, noted[-1:], error)
+    else:
+        event.error = type(error).__name__
+
+
+def _blame(event: Event, numbers: list[int], cause: BaseException | None) -> None:
+    event.failures += tuple(numbers)
+    event.causes += (str(cause),) * len(numbers)
