@@ -8,8 +8,8 @@ from __future__ import annotations
 
 from typing import cast
 
-from weftline.engine.core import reclaim
-from weftline.engine.core.state import Operator, Scheduler, Variable
+from weftline.engine.core import reclaim, views
+from weftline.engine.core.state import READS, Operator, Scheduler, Variable
 from weftline.jit import cpython as py
 from weftline.jit import function
 from weftline.jit.cpython import Maybe, PyObject
@@ -32,6 +32,8 @@ class Draft(Struct):
     frame: Pointer[i64]  # Copied behind the operator's requests.
     frame_words: i64
     deletes: bool
+    reads: Maybe  # As a list or tuple. `check` finds the arrays in it.
+    probe: Maybe
 
 
 @function
@@ -46,6 +48,8 @@ def end(draft: Draft, admitted: bool) -> None:
         reclaim.drop_references(draft.operator)
         for position in range(draft.count):
             py.Py_DecRef(py.carrier_of(draft.mentions[position].variable))
+    reclaim.drop(draft.reads)
+    reclaim.drop(draft.probe)
     if draft.capacity > MENTIONS_ON_STACK:
         py.free(draft.mentions)
 
@@ -97,28 +101,10 @@ def add(draft: Draft, holder: PyObject, mode: i64) -> bool:
     if type_ is runtime.var_type:
         return add_var(draft, holder, mode)
     if type_ is runtime.known.array_type:
-        variables = known_variables(draft.scheduler, holder)
+        variables = views.known_variables(runtime, holder)
         if variables is not None:
-            return add_vars(draft, variables, mode)
+            return add_result(draft, variables, mode)
     return add_result(draft, py.call(runtime.vars_of, holder), mode)
-
-
-@function
-def known_variables(scheduler: Scheduler, array: PyObject) -> Maybe:
-    """Borrowed. None, with no exception, for memory that has not been seen before."""
-    runtime = scheduler.runtime
-    while True:
-        base = py.PyObject_GetAttr(array, runtime.base_name)
-        py.Py_DecRef(base)  # The array keeps it.
-        if base is None or py.type_of(base) is not runtime.known.array_type:
-            break
-        array = base
-    key = py.PyLong_FromLongLong(cast(i64, array))
-    if base is None or key is None:
-        py.PyErr_Clear()
-    variables = None if key is None else py.look_up(runtime.array_variables, key)
-    py.Py_DecRef(key)
-    return variables
 
 
 @function
@@ -129,7 +115,17 @@ def add_each(draft: Draft, holders: Maybe, mode: i64) -> bool:
         return True
     type_ = py.type_of(holders)
     if type_ is not runtime.list_type and type_ is not runtime.tuple_type:
-        return add_result(draft, py.call(runtime.vars_in, holders), mode)
+        listed = py.call(runtime.holders_in, holders)
+        added = listed is not None and add_listed(draft, listed, mode)
+        py.Py_DecRef(listed)
+        return added
+    return add_listed(draft, holders, mode)
+
+
+@function
+def add_listed(draft: Draft, holders: PyObject, mode: i64) -> bool:
+    if mode == READS and draft.reads is None:
+        draft.reads = py.retain(holders)
     for position in range(py.PySequence_Size(holders)):
         holder = py.PySequence_GetItem(holders, position)
         added = holder is not None and add(draft, holder, mode)
@@ -137,3 +133,15 @@ def add_each(draft: Draft, holders: Maybe, mode: i64) -> bool:
         if not added:
             return False
     return True
+
+
+@function
+def replace_by_parts(draft: Draft, position: i64) -> bool:
+    """For a mention of a variable that is SPLIT. The parts go at the end."""
+    whole, mode = py.carrier_of(draft.mentions[position].variable), draft.mentions[position].mode
+    draft.count -= 1
+    for later in range(position, draft.count):
+        py.memcpy(draft.mentions[later], draft.mentions[later + 1], sizeof(Mention))
+    added = add_result(draft, py.call(draft.scheduler.runtime.parts_of, whole), mode)
+    py.Py_DecRef(whole)
+    return added
