@@ -15,7 +15,7 @@ from weftline.tools.stress import language
 from weftline.tools.stress.language import KINDS, Program, Push, Statement
 
 _DEEPEST = 3  # Groups and bodies inside one another.
-_LENGTHS = (20, 80, 300, 1000)
+_LENGTHS = (30, 100, 300, 1000)
 _TIMEOUTS = (0.0, 1e-5, 1e-4, 1e-3)
 
 # The highest rate of each feature, for each statement or operator.
@@ -45,6 +45,7 @@ class Place(NamedTuple):
     depth: int = 0
     is_in_operator: bool = False
     is_private: bool = False  # No other block uses its variables.
+    is_in_group: bool = False  # Of its own thread's or operator's.
     is_main_thread: bool = False
 
 
@@ -57,14 +58,14 @@ def generate(
     chaos: bool = False,
     length: int | None = None,
 ) -> Program:
-    """`length` is roughly the number of statements outside blocks."""
+    """`length` is roughly the number of operators."""
     rng = random.Random(seed)
     generator = _Generator(rng, sizes.devices, mode, racing or chaos, chaos)
     count = rng.randint(2, 4) if racing else rng.choice([1, 1, 2, 3, 4])
     length = length or rng.choice(_LENGTHS)
     shared, futures = generator.new_variables(rng.choice([1, 3, 8, 30, 100])), list[int]()
     threads: list[list[Statement]] = [[] for _ in range(count)]
-    for _ in range(length):
+    while generator.operators < length:
         thread = rng.randrange(count)
         threads[thread] += generator.statements(Place(shared, futures, is_main_thread=not thread))
 
@@ -88,7 +89,7 @@ class _Generator:
     ) -> None:
         self._rng, self._devices, self._mode = rng, rng.randint(1, devices), mode
         self._is_racing = is_racing
-        self._numbers, self._variables = itertools.count(), itertools.count()
+        self.operators, self._variables = 0, itertools.count()
         self._kinds = rng.choice([KINDS, KINDS, rng.sample(KINDS, rng.randint(1, 3))])
         self.rates = dict.fromkeys(_CHAOS_RATES, 0.0)
         for name, highest in (_RATES | (_CHAOS_RATES if is_chaos else {})).items():
@@ -116,9 +117,9 @@ class _Generator:
         if happens("renew") and not place.is_in_operator:  # Or none would stay `empty` for long.
             self._replace_variable(place)
         if happens("delete") and not place.is_in_operator:
-            found.append(language.Delete(next(self._numbers), self._replace_variable(place)))
+            found.append(language.Delete(self._number(), self._replace_variable(place)))
         if happens("replay"):
-            times = 1 if self._is_racing else rng.randint(1, 3)
+            times = 1 if self._is_racing or self._mode == "naive" else rng.randint(1, 3)
             found.append(language.Replay(self._plain_pushes(place, 6), times))
         if happens("pause") and not place.is_in_operator:
             found.append(language.Pause(rng.choice([30, 100, 500])))
@@ -137,9 +138,11 @@ class _Generator:
         if happens("waitall"):
             found.append(language.WaitAll(None if place.is_in_operator else self._timeout()))
         if place.is_in_operator and rng.random() < 0.05:
-            found.append(language.WaitForSelf(through_child=rng.random() < 0.5))
+            # The operator's group would own that child, and so could not end either.
+            may_use_child = self._is_racing or not place.is_in_group
+            found.append(language.WaitForSelf(may_use_child and rng.random() < 0.5))
         if happens("group") and place.depth < _DEEPEST:
-            body = self._block(place._replace(depth=place.depth + 1), 12)
+            body = self._block(place._replace(depth=place.depth + 1, is_in_group=True), 10)
             found.append(language.Group(body, happens("abandon"), happens("abandon")))
         if place.futures and happens("result"):
             found.append(language.Result(self._recent(place.futures), self._timeout()))
@@ -195,7 +198,7 @@ class _Generator:
         device = rng.randrange(self._devices)
         lanes = ["compute"] * 4 + ["copy", "compute" if device % 3 == 2 else "priority"]
         return {
-            "number": next(self._numbers),
+            "number": self._number(),
             "kind": rng.choice(self._kinds),
             "reads": reads,
             "writes": writes,
@@ -207,6 +210,10 @@ class _Generator:
             "priority": rng.randint(-5, 5) if rng.random() < 0.3 else 0,
             "nbytes": rng.randint(1, 200) if rng.random() < 0.3 else 0,
         }
+
+    def _number(self) -> int:
+        self.operators += 1
+        return self.operators - 1
 
     def _replace_variable(self, place: Place) -> int:
         at = self._rng.randrange(len(place.variables))

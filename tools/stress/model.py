@@ -12,7 +12,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from weftline.tools.stress.history import (
     FACTOR,
@@ -119,7 +119,8 @@ class Model:
             self._run(operator, event.scope)
         if isinstance(event.statement, Delete):
             self.variables[event.statement.variable].is_deleted = True
-        self._judge(event, self._failures[known:] if self._is_naive else ())
+        raised = [f for f in self._failures[known:] if self._is_naive and not f.has_future]  # F11.
+        self._judge(event, raised)
 
     def _run(self, operator: Push, scope: Scope) -> None:
         """F3 and F6."""
@@ -210,7 +211,10 @@ class Model:
     def _result(self, event: Event, number: int) -> None:
         """F9."""
         future = self.variables["future", number]
-        self._judge(event, _in_order(future.poison)[:1])
+        expected = _in_order(future.poison)[:1]
+        if expected and expected[0].operator.number in event.failures:  # Of all the cause's notes.
+            event = replace(event, failures=(expected[0].operator.number,), causes=event.causes[:1])
+        self._judge(event, expected)
         if not future.poison:
             expect(f"the result of operator {number}", event.values, (future.value,))
 

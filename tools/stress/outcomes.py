@@ -28,8 +28,8 @@ def record(event: Event, error: BaseException) -> None:
         if error.__context__ is not None:
             record(event, error.__context__)
         event.error = type(error).__name__
-    elif noted:  # F9: the original exception.
-        _blame(event, noted[-1:], error)
+    elif noted:  # F9: the original exception. Failures that share it (F6) each leave a note.
+        _blame(event, noted, error)
     else:
         event.error = type(error).__name__
 
