@@ -83,6 +83,8 @@ class Driver:
         self._arguments: set[int] = set()  # Futures that the engine may still hold.
         self._markers: dict[Event, Var] = {}  # A variable that each parent alone writes.
         self._unsettled: list[Event] = []  # Parents that may not have finished pushing.
+        self._capturing: set[int] = set()  # Threads on which a push would only be recorded.
+        self._cutting: dict[object, None] = {}  # An entry for each finalizer or handler at work.
         self._is_over = False
         self._turn: Any = contextlib.nullcontext() if program.racing else threading.RLock()
         self._order: Any = contextlib.nullcontext() if program.racing else threading.RLock()
@@ -129,9 +131,9 @@ class Driver:
     def _wind_up(self) -> None:
         """Afterwards every operator has ended, and every failure must have been raised."""
         self._is_over = True
+        while self._cutting:
+            time.sleep(0.001)
         self._run(language.WaitAll(), _MAIN)
-        while any(not event.ended for event in self._events) or self._engine.stats()["pending"]:
-            self._run(language.WaitAll(), _MAIN)  # A finalizer on another thread was pushing.
         for number in list(self._futures):
             self._run(language.Result(number), _MAIN)
         self._run(language.WaitAll(), _MAIN)
@@ -219,14 +221,19 @@ class Driver:
             self._complaints.append(f"the body of an operator raised {error!r}")
 
     def _replay(self, event: Event, pushes: tuple[Push, ...], times: int) -> None:
+        thread = threading.get_ident()
+
         def capture_and_replay() -> None:
+            self._capturing.add(thread)
             with self._engine.capture() as graph:
                 for each in pushes:
                     self._launcher.push(each, self._tokens(each.reads), self._tokens(each.writes))
+            self._capturing.discard(thread)
             for _ in range(times):
                 graph.replay()
 
         self._queue(event, pushes * times, capture_and_replay)
+        self._capturing.discard(thread)
 
     def _run_group(self, group: language.Group, outside: Scope) -> None:
         scope = outside._replace(groups=(*outside.groups, self._tick()))
@@ -295,12 +302,10 @@ class Driver:
     def _cutting_in(self, pushes: tuple[Push, ...]) -> Callable[[], None]:
         def cut_in() -> None:
             with self._alarm.sheltered():
-                for operator in pushes:
-                    # Listed before it looks, so that `_wind_up` either sees it or stops it.
-                    self._events.append(guard := Event(language.Collect(), _OUTSIDE))
-                    if not self._is_over:
-                        self._run(operator, _OUTSIDE)
-                    guard.ended = self._tick()
+                self._cutting[cut_in] = None  # First, so that `_wind_up` sees it or stops it.
+                if not (self._is_over or threading.get_ident() in self._capturing):
+                    self._run_all(pushes, _OUTSIDE)
+                del self._cutting[cut_in]
 
         return cut_in
 

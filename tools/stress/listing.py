@@ -4,7 +4,6 @@ import dataclasses
 from collections.abc import Iterator
 from typing import Any
 
-_WIDTH = 92
 _INDENT = "    "
 
 
@@ -59,11 +58,8 @@ def _flat(value: object) -> str:
 
 def _lines(before: str, value: object, after: str, indent: str) -> Iterator[str]:
     """Each statement gets a line of its own."""
-    line = f"{indent}{before}{_flat(value)}{after}"
-    if not _holds_statements(value) and (
-        len(line) <= _WIDTH or not dataclasses.is_dataclass(value)
-    ):
-        yield line
+    if not _holds_statements(value):
+        yield f"{indent}{before}{_flat(value)}{after}"
         return
     yield f"{indent}{before}{'' if isinstance(value, tuple) else type(value).__name__}("
     for label, part in _parts(value):

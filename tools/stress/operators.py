@@ -1,7 +1,6 @@
 """Turns a `Push` into a call on the engine, as its own kind of operator."""
 
 import contextlib
-import functools
 import queue
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -23,10 +22,16 @@ class InjectedExit(BaseException):
     """F2 covers more than `Exception`."""
 
 
-@functools.cache
+_own_devices: dict[int, Device] = {}
+
+
 def device_of(number: int) -> Device:
-    """Every third device is an embedder's own."""
-    return Device("stress", number, workers=2) if number % 3 == 2 else cpu(number)
+    """Every third device is an embedder's own. Threads that race to make it all get the first."""
+    if number % 3 != 2:
+        return cpu(number)
+    return _own_devices.get(number) or _own_devices.setdefault(
+        number, Device("stress", number, workers=2)
+    )
 
 
 def options_of(operator: Push) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 import re
 from concurrent.futures import CancelledError
 
-from weftline.engine import OperatorError
+from weftline.engine import DeadlockError, OperatorError
 from weftline.tools.stress.history import Event
 
 _BLAME = re.compile(r"^Operator '(\d+)' failed", re.MULTILINE)
@@ -22,7 +22,7 @@ def record(event: Event, error: BaseException) -> None:
                 event.cancelled += 1
             else:
                 _blame(event, [int(each.name)], each.__cause__)
-    elif isinstance(error, KeyboardInterrupt | Abandoned):
+    elif isinstance(error, KeyboardInterrupt | Abandoned | DeadlockError):
         # F8 makes notes of a group's failures. An interrupt may also land on an error in flight.
         _blame(event, noted, None)
         if error.__context__ is not None:
