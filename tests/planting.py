@@ -23,12 +23,11 @@ LOST_WAKE_UP = Fault(
     "found, dismissed = False, ",
 )
 
-# A writer is granted a variable that readers still hold.
+# The first reader to end lets a writer in, though other readers are still at work.
 WRITER_OVERTAKES_READER = Fault(
     "core/variables.py",
-    "elif excludes and variable.holders > 0:\n        return False\n    else:\n"
-    "        variable.holders = -1 if excludes else variable.holders + 1",
-    "else:\n        variable.holders = -1 if excludes else variable.holders + 1",
+    "variable.holders = 0 if held.mode & EXCLUDES else variable.holders - 1",
+    "variable.holders = 0",
 )
 
 # A skipped operator does not pass the poison on to what it writes.

@@ -176,10 +176,11 @@ class Driver:
                 self._wait(event, lambda: engine.wait(awaited))
             case language.Result(number, timeout) if future := self._futures.get(number):
                 self._settle(event.scope)
-                event.values = (self._wait(event, lambda: future.result(timeout)),)
+                event.values = (self._wait(event, functools.partial(future.result, timeout)),)
             case language.Drop(number):
                 with self._order:
-                    if number not in self._arguments and self._futures.pop(number, None):
+                    if number in self._futures and number not in self._arguments:
+                        self._futures.pop(number, None)  # A racing thread may have been first.
                         self._events.append(event)
                         event.began = event.ended = self._tick()
             case language.Cancel(None):

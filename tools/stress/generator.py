@@ -20,13 +20,30 @@ _TIMEOUTS = (0.0, 1e-5, 1e-4, 1e-3)
 
 # The highest rate of each feature, for each statement or operator.
 _RATES = {
-    **{"fails": 0.05, "always": 0.15, "lingers": 0.03, "future": 0.15, "inputs": 0.3},
-    **{"body": 0.06, "wait": 0.08, "waitall": 0.02, "group": 0.04, "result": 0.06, "drop": 0.03},
-    **{"replay": 0.02, "delete": 0.01, "renew": 0.05, "pause": 0.02},
+    "fails": 0.05,
+    "always": 0.15,
+    "lingers": 0.03,
+    "future": 0.15,
+    "inputs": 0.3,
+    "body": 0.06,
+    "wait": 0.08,
+    "waitall": 0.02,
+    "group": 0.04,
+    "result": 0.06,
+    "drop": 0.03,
+    "replay": 0.02,
+    "delete": 0.01,
+    "renew": 0.05,
+    "pause": 0.02,
 }
 _CHAOS_RATES = {
-    **{"cancel": 0.01, "signal": 0.08, "litter": 0.03, "collect": 0.01, "fork": 0.002},
-    **{"timeout": 0.6, "abandon": 0.4},
+    "cancel": 0.01,
+    "signal": 0.08,
+    "litter": 0.03,
+    "collect": 0.01,
+    "fork": 0.002,
+    "timeout": 0.6,
+    "abandon": 0.4,
 }
 
 

@@ -203,7 +203,7 @@ class Model:
         """F8."""
         group = event.scope.groups[-1]
         own = {f for f in self._failures if self._group(f) == group and not self._is_with_future(f)}
-        reached = own | self._skipped_by.pop(group, set())
+        reached = own | self._skipped_by[group]
         due = [failure for failure in reached if group not in failure.groups_told]
         self._judge(event, due + self._overheard(event, reached))
         self._closed_groups.add(group)

@@ -101,24 +101,26 @@ def _simpler_programs(program: Program) -> Iterator[Program]:
         yield replace(program, threads=(sum(threads, ()),))
     yield from _with_a_field_reset(program, kept={"racing"})
     for at, thread in enumerate(threads):
-        for simpler in _simpler_blocks(thread):
+        for simpler in _simpler_blocks(thread, is_in_operator=False):
             yield replace(program, threads=(*threads[:at], simpler, *threads[at + 1 :]))
 
 
-def _simpler_blocks(block: tuple[Any, ...]) -> Iterator[tuple[Any, ...]]:
+def _simpler_blocks(block: tuple[Any, ...], is_in_operator: bool) -> Iterator[tuple[Any, ...]]:
     for at, statement in enumerate(block):
-        for replacement in _replacements(statement):
+        for replacement in _replacements(statement, is_in_operator):
             yield (*block[:at], *replacement, *block[at + 1 :])
 
 
-def _replacements(statement: Any) -> Iterator[tuple[Any, ...]]:
+def _replacements(statement: Any, is_in_operator: bool) -> Iterator[tuple[Any, ...]]:
+    is_operator = isinstance(statement, Push)
     for name in _BLOCKS:
         if block := getattr(statement, name, ()):
-            if not isinstance(statement, Push):
+            if not (is_operator and is_in_operator):  # There its waits could come to deadlock.
                 yield block
-            yield from ((replace(statement, **{name: each}),) for each in _simpler_blocks(block))
+            for simpler in _simpler_blocks(block, is_in_operator or is_operator):
+                yield (replace(statement, **{name: simpler}),)
     # Those that say where an operator runs seldom matter, and one try is cheaper than four.
-    if isinstance(statement, Push):
+    if is_operator:
         plain = replace(statement, device=0, lane="compute", priority=0, nbytes=0)
         if plain != statement:
             yield (plain,)

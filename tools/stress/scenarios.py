@@ -22,12 +22,12 @@ def _soak(seed: int, sizes: Sizes, seconds: float) -> Case:
 
 
 SCENARIOS = {
-    "model": Scenario(5, lambda seed, sizes, _: generator.generate(seed, sizes)),
+    "model": Scenario(6, lambda seed, sizes, _: generator.generate(seed, sizes)),
     "naive": Scenario(1, lambda seed, sizes, _: generator.generate(seed, sizes, mode="naive")),
     "shuffle": Scenario(1, lambda seed, sizes, _: generator.generate(seed, sizes, mode="shuffle")),
-    "racing": Scenario(2, lambda seed, sizes, _: generator.generate(seed, sizes, racing=True)),
-    "chaos": Scenario(4, lambda seed, sizes, _: generator.generate(seed, sizes, chaos=True)),
-    "bulk": Scenario(9, lambda seed, sizes, _: flood.generate(seed, *sizes)),
+    "racing": Scenario(3, lambda seed, sizes, _: generator.generate(seed, sizes, racing=True)),
+    "chaos": Scenario(5, lambda seed, sizes, _: generator.generate(seed, sizes, chaos=True)),
+    "bulk": Scenario(6, lambda seed, sizes, _: flood.generate(seed, *sizes)),
     "soak": Scenario(2, _soak),
 }
 

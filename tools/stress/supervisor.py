@@ -121,7 +121,8 @@ def _serve(channel: Connection, stacks: int) -> NoReturn:
         gc.freeze()
         with contextlib.suppress(EOFError, ConnectionError):
             while True:
-                channel.send(_judge(*channel.recv(), channel))
+                case, patience = channel.recv()
+                channel.send(_judge(case, patience, channel))
     except BaseException:
         traceback.print_exc()
     finally:

@@ -68,7 +68,7 @@ _TASK_WIDTH = _USES + MOST_VARIABLES * _USE_WIDTH
 
 
 @extern
-def usleep(microseconds: u32) -> i32: ...
+def usleep(microseconds: u32) -> i32: ...  # type: ignore[empty-body]
 
 
 @jit.function
