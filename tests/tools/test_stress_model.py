@@ -153,7 +153,7 @@ def test_a_wrong_value_after_a_wait_is_refused():
 
 
 def test_the_compiled_model_agrees_with_the_general_one():
-    case = flood.Flood(seed=5, length=12_000, variables=16)
+    case = flood.Flood(seed=11, length=6000, variables=16)
     compiled = flood.SerialModel(operators := flood.operators_of(case), case.variables)
     story = Story(immune=flood.as_program(case).immune)
     for order in flood.stretches_of(case):

@@ -30,6 +30,15 @@ Pushes = list[tuple[Push, Event]]
 
 
 def check(program: Program, history: History) -> None:
+    try:
+        _check_all(program, history)
+    except Violation as violation:
+        if places := {event.place for event in history.events if event.error == _INTERRUPTED}:
+            raise Violation(f"{violation}\nCtrl-C landed at {', '.join(sorted(places))}") from None
+        raise
+
+
+def _check_all(program: Program, history: History) -> None:
     pushes = _pushes(history)
     _check_errors(history)
     _check_accounts(program, history, pushes)
@@ -103,7 +112,8 @@ def _check_errors(history: History) -> None:
         if statement == WaitForSelf(through_child=True) or (is_inside and statement == WaitAll()):
             allowed = {"" if event.cancelled else "DeadlockError", "DeadlockError"}
         if event.error not in allowed:
-            raise Violation(f"{describe(statement)} raised {event.error or 'nothing'}")
+            raised = f"{event.error} at {event.place}" if event.error else "nothing"
+            raise Violation(f"{describe(statement)} raised {raised}")
 
 
 def _may_have_cancelled(history: History) -> bool:

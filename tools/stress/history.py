@@ -36,6 +36,7 @@ class Event:
     ended: int = 0
     pushed: tuple[Push, ...] = ()  # What it tried to push, with the inputs that it really had.
     error: str = ""  # The type of what it raised, unless that was just an operator's failure.
+    place: str = ""  # The file and line that raised `error`.
     failures: tuple[int, ...] = ()  # The operators that it blamed, in order.
     causes: tuple[str, ...] = ()  # The text of each one's cause.
     cancelled: int = 0  # How many `CancelledError`s it got.

@@ -1,6 +1,8 @@
 """Reads an exception into an event: which operators it blames, and what else went wrong."""
 
+import os
 import re
+import traceback
 from concurrent.futures import CancelledError
 
 from weftline.engine import DeadlockError, OperatorError
@@ -27,11 +29,18 @@ def record(event: Event, error: BaseException) -> None:
         _blame(event, noted, None)
         if error.__context__ is not None:
             record(event, error.__context__)
-        event.error = type(error).__name__
+        _note_error(event, error)
     elif noted:  # F9: the original exception. Failures that share it (F6) each leave a note.
         _blame(event, noted, error)
     else:
-        event.error = type(error).__name__
+        _note_error(event, error)
+
+
+def _note_error(event: Event, error: BaseException) -> None:
+    event.error = type(error).__name__
+    for frame, line in traceback.walk_tb(error.__traceback__):
+        if frame.f_code.co_name != "_ring":  # The signal handler.
+            event.place = f"{os.path.basename(frame.f_code.co_filename)}:{line}"
 
 
 def _blame(event: Event, numbers: list[int], cause: BaseException | None) -> None:
