@@ -8,6 +8,7 @@ import faulthandler
 import gc
 import multiprocessing
 import os
+import re
 import signal
 import sys
 import tempfile
@@ -25,7 +26,7 @@ from weftline.tools.stress.scenarios import Case
 _POLL = 0.1
 _GRACE = 2.0  # Seconds, beyond its patience, for the child's own watchdog to speak first.
 _SWITCH_INTERVAL = 1e-4  # By default a thread could push a whole program before the next began.
-_MOST_TRACE_LINES = 40
+_MOST_FRAMES = 10  # Of each thread.
 
 
 class Verdict(NamedTuple):
@@ -99,9 +100,16 @@ class Supervisor:
         return os.waitstatus_to_exitcode(os.waitpid(process, 0)[1])
 
     def _read_stacks(self) -> str:
+        """What `faulthandler` wrote, with the current thread first and idle workers only once."""
         self._stacks.seek(0)
-        lines = [line for line in self._stacks.read().splitlines() if line]
-        return "".join(f"\n{line}" for line in lines[:_MOST_TRACE_LINES])
+        stacks = re.findall(
+            r"^(Current thread|Thread) .*\n((?:  .*\n)*)", self._stacks.read(), re.M
+        )
+        lines = []
+        for title, frames in sorted(set(stacks)):
+            kept = [frame for frame in frames.splitlines() if "threading.py" not in frame]
+            lines += [f"{title}:", *kept[:_MOST_FRAMES]]
+        return "".join(f"\n{line}" for line in lines)
 
 
 def reproduce(case: Case, tries: int = 100, patience: float = PATIENCE) -> None:
