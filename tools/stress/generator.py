@@ -174,7 +174,10 @@ class _Generator:
             is_targeted = place.futures and rng.random() < 0.6
             found.append(language.Cancel(self._recent(place.futures) if is_targeted else None))
         if happens("litter"):
-            found.append(language.Litter(self._plain_pushes(place, 2)))
+            # A parallel kernel is pushed under `tuner.force`. CPython 3.11 crashes if a finalizer
+            # sets a context variable in the middle of another `ContextVar.set`.
+            pushes = (p for p in self._plain_pushes(place, 2) if p.kind != "parallel kernel")
+            found.append(language.Litter(tuple(pushes)))
         if happens("collect"):
             found.append(language.Collect())
         if happens("fork") and not place.is_in_operator:

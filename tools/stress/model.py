@@ -2,10 +2,8 @@
 
 The model reads the events of a program whose threads took turns, and runs each operator at its
 push. That fixes every value, and which operators ran, failed and were skipped. It fixes what each
-wait raises too, but for two cases in which the contract leaves it to timing:
-
-- A failure that an operator's own wait reports may also reach a wait that is under way (F5).
-- A thread that is owed a failure may get it from a wait on a variable that has been written since.
+wait raises too, but for one case that the contract leaves open: a thread that is owed a failure
+(F5) may or may not get it from a wait on a variable that has been written since.
 """
 
 from __future__ import annotations
@@ -46,14 +44,14 @@ class Failure:
     scope: Scope
     is_injected: bool  # Otherwise it read a variable that had no value.
     has_future: bool
-    reported_at: int | None = None
+    is_reported: bool = False
     threads_told: set[int | None] = field(default_factory=set)
     groups_told: set[int] = field(default_factory=set)
 
     def is_due_to(self, scope: Scope) -> bool:
         """F5: it is unreported, or this thread pushed it and has not had it yet."""
         is_pusher = scope.thread is not None and scope.thread == self.scope.thread
-        return self.reported_at is None or (is_pusher and scope.thread not in self.threads_told)
+        return not self.is_reported or (is_pusher and scope.thread not in self.threads_told)
 
 
 @dataclass
@@ -128,7 +126,7 @@ class Model:
         writes = [self.variables[variable] for variable in {*operator.writes}]
         inputs = [self.variables["future", number] for number in operator.inputs]
         used = reads + writes + inputs
-        poison = {f for variable in used for f in variable.poison if f.reported_at is None}
+        poison = {f for variable in used for f in variable.poison if not f.is_reported}
         lacks_input = not poison and any(variable.has_no_value for variable in reads + inputs)
         runs = operator.always or not (poison or lacks_input)
 
@@ -182,7 +180,7 @@ class Model:
             failure
             for variable in variables
             for failure in variable.ancestry
-            if failure.reported_at is not None and failure.is_due_to(event.scope)
+            if failure.is_reported and failure.is_due_to(event.scope)
             if not due or failure.position < due[0].position
         )
         for failure in [*allowed, *expected, *(() if due else voiding)]:
@@ -197,7 +195,7 @@ class Model:
         """F4."""
         unowned = [f for f in self._failures if not self._is_with_future(f) and not self._group(f)]
         due = [failure for failure in unowned if failure.is_due_to(event.scope)]
-        self._judge(event, due + self._overheard(event, self._failures))
+        self._judge(event, due)
 
     def _leave_group(self, event: Event) -> None:
         """F8."""
@@ -205,7 +203,7 @@ class Model:
         own = {f for f in self._failures if self._group(f) == group and not self._is_with_future(f)}
         reached = own | self._skipped_by[group]
         due = [failure for failure in reached if group not in failure.groups_told]
-        self._judge(event, due + self._overheard(event, reached))
+        self._judge(event, due)
         self._closed_groups.add(group)
 
     def _result(self, event: Event, number: int) -> None:
@@ -226,15 +224,6 @@ class Model:
         groups = failure.scope.groups
         return groups[-1] if groups and groups[-1] not in self._closed_groups else None
 
-    def _overheard(self, event: Event, failures: Iterable[Failure]) -> list[Failure]:
-        """Those that an operator reported during this wait, and that the wait raised too."""
-        return [
-            failure
-            for failure in failures
-            if failure.reported_at is not None and failure.reported_at > event.began
-            if failure.operator.number in event.failures
-        ]
-
     def _judge(self, event: Event, failures: Iterable[Failure] = (), error: str = "") -> None:
         """The event must have raised just these, and that reports them."""
         failures = _in_order(failures)
@@ -249,8 +238,7 @@ class Model:
             if failure.is_injected and failure.operator.kind == "callable":
                 number = failure.operator.number
                 expect(f"the cause of operator {number}'s failure", cause, f"injected in {number}")
-            if failure.reported_at is None:
-                failure.reported_at = event.ended
+            failure.is_reported = True
             failure.threads_told.add(event.scope.thread)
             failure.groups_told.update(event.scope.groups)
 

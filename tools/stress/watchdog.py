@@ -4,13 +4,14 @@ import contextlib
 import sys
 import threading
 import traceback
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from weftline.engine import Engine
 
 _LOOKS = 20  # In one spell of patience. Counting looks forgives a process that was held up.
-_MOST_LISTED = 12
+_MOST_LISTED, _MOST_FRAMES = 12, 4
 
 _watched: list[Engine] = []
 
@@ -47,12 +48,13 @@ def diagnosis() -> str:
     for record in pending[:_MOST_LISTED]:
         waits_for = f", waits for {record.waits_for}" if record.waits_for else ""
         lines.append(f"  {record.name} on {record.device}: {record.state}{waits_for}")
-    frames = sys._current_frames()
+    places, frames = defaultdict(list), sys._current_frames()
     for thread in threading.enumerate():
-        is_pusher = thread is threading.main_thread() or thread.name.startswith("pusher")
-        if is_pusher and thread.ident in frames:
-            place = traceback.extract_stack(frames[thread.ident])[-1]
-            lines.append(
-                f"{thread.name} is at {Path(place.filename).name}:{place.lineno}: {place.line}"
-            )
+        if thread is not threading.current_thread() and thread.ident in frames:
+            stack = traceback.extract_stack(frames[thread.ident], limit=_MOST_FRAMES)
+            calls = (f"{Path(at.filename).name}:{at.lineno} {at.name}" for at in reversed(stack))
+            places[" < ".join(calls)].append(thread.name)
+    for place, names in places.items():
+        others = f" and {len(names) - 1} more" if names[1:] else ""
+        lines.append(f"{names[0]}{others}: {place}")
     return "\n".join(lines)
