@@ -153,7 +153,7 @@ def test_a_hang_that_holds_the_gil_is_a_violation_too():
     ("leak", "name"),
     [
         ("kept.extend(object() for _ in range(1000))", "python blocks"),
-        ("kept.append(bytearray(2**20))", "heap bytes"),
+        ("ctypes.CDLL(None).malloc(2**20)", "heap bytes"),
         ("[_thread.start_new_thread(time.sleep, (99,)) for _ in range(4)]", "threads"),
     ],
 )

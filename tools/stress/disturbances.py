@@ -7,7 +7,6 @@ import os
 import signal
 import threading
 import traceback
-import warnings
 from collections.abc import Callable, Iterator
 
 _BRIEFLY = 1e-6  # To `setitimer`, zero means never.
@@ -98,8 +97,7 @@ def in_forked_child(check: Callable[[], None]) -> str:
     reader, writer = os.pipe()
     os.set_blocking(reader, False)  # Another thread's child may inherit the other end.
     try:
-        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
-            child = os.fork()
+        child = os.fork()
         if child == 0:
             _be_child(check, writer)
         status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])

@@ -146,12 +146,12 @@ def stretches_of(flood: Flood) -> list[Integers]:
     return stretches
 
 
-def as_program(flood: Flood) -> Program:
-    """The same pushes in the general language, each as an operator of its own."""
+def as_program(flood: Flood, last: int = max(_STRETCHES)) -> Program:
+    """The `last` pushes of each stretch in the general language, each as a separate operator."""
     operators, numbers = operators_of(flood), iter(range(flood.length))
     statements: list[Push | WaitAll] = []
     for order in stretches_of(flood):
-        statements += (replace(operators[at], number=next(numbers)) for at in order)
+        statements += (replace(operators[at], number=next(numbers)) for at in order[-last:])
         statements.append(WaitAll())
     return Program(
         (tuple(statements),),

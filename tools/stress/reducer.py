@@ -16,7 +16,7 @@ from weftline.tools.stress.scenarios import Case
 
 Shows = Callable[[Case], bool]
 
-_LONGEST_TRANSLATED = 50_000
+_TRANSLATED = (300, 3000)  # How much of the end of each stretch, which is where failures are.
 _BLOCKS = ("threads", "body", "pushes")
 
 
@@ -25,7 +25,8 @@ def reduce(case: Case, shows: Shows) -> Iterator[Case]:
     if isinstance(case, flood.Flood):
         while case.length > 1 and shows(shorter := replace(case, length=case.length // 2)):
             yield (case := shorter)
-        if case.length <= _LONGEST_TRANSLATED and shows(program := flood.as_program(case)):
+        programs = [flood.as_program(case, last) for last in _TRANSLATED]
+        if program := next(filter(shows, programs), None):
             yield (case := program)
     if not isinstance(case, Program):
         return
