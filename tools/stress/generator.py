@@ -176,8 +176,8 @@ class _Generator:
         if happens("litter"):
             # A parallel kernel is pushed under `tuner.force`. CPython 3.11 crashes if a finalizer
             # sets a context variable in the middle of another `ContextVar.set`.
-            pushes = (p for p in self._plain_pushes(place, 2) if p.kind != "parallel kernel")
-            found.append(language.Litter(tuple(pushes)))
+            pushed = (p for p in self._plain_pushes(place, 2) if p.kind != "parallel kernel")
+            found.append(language.Litter(tuple(pushed)))
         if happens("collect"):
             found.append(language.Collect())
         if happens("fork") and not place.is_in_operator:
