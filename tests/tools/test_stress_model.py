@@ -136,6 +136,13 @@ def test_a_future_keeps_its_failure_until_it_is_dropped():
     story.only(WaitAll(), 1)
 
 
+def test_a_pusher_is_not_owed_what_the_future_has_given_to_another_thread():
+    story = Story()
+    story.push(dataclasses.replace(FAILS, kind="kernel", future=True))
+    story.tell(Result(0), 0, scope=OTHER)
+    story.only(Wait((0,)))
+
+
 def test_a_deleted_variable_is_refused():
     story = Story()
     story.push(Delete(0, 0))

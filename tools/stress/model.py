@@ -45,11 +45,14 @@ class Failure:
     is_injected: bool  # Otherwise it read a variable that had no value.
     has_future: bool
     is_reported: bool = False
+    is_claimed: bool = False  # Its own Future has given it, so nobody is owed it.
     threads_told: set[int | None] = field(default_factory=set)
     groups_told: set[int] = field(default_factory=set)
 
     def is_due_to(self, scope: Scope) -> bool:
         """F5: it is unreported, or this thread pushed it and has not had it yet."""
+        if self.is_claimed:
+            return False
         is_pusher = scope.thread is not None and scope.thread == self.scope.thread
         return not self.is_reported or (is_pusher and scope.thread not in self.threads_told)
 
@@ -201,7 +204,7 @@ class Model:
         """F8."""
         group = event.scope.groups[-1]
         own = {f for f in self._failures if self._group(f) == group and not self._is_with_future(f)}
-        reached = own | self._skipped_by[group]
+        reached = {failure for failure in own if not failure.is_claimed} | self._skipped_by[group]
         due = [failure for failure in reached if group not in failure.groups_told]
         self._judge(event, due)
         self._closed_groups.add(group)
@@ -213,6 +216,8 @@ class Model:
         if expected and expected[0].operator.number in event.failures:  # Of all the cause's notes.
             event = replace(event, failures=(expected[0].operator.number,), causes=event.causes[:1])
         self._judge(event, expected)
+        for failure in expected:
+            failure.is_claimed |= failure.operator.number == number
         if not future.poison:
             expect(f"the result of operator {number}", event.values, (future.value,))
 
