@@ -2,8 +2,10 @@
 
 The model reads the events of a program whose threads took turns, and runs each operator at its
 push. That fixes every value, and which operators ran, failed and were skipped. It fixes what each
-wait raises too, but for one case that the contract leaves open: a thread that is owed a failure
-(F5) may or may not get it from a wait on a variable that has been written since.
+wait raises too, but for two cases that the contract leaves open:
+
+- A thread that is owed a failure (F5) may get it from a variable that has been written since.
+- A variable without a value (F6) may blame any of the reported failures that kept it so.
 """
 
 from __future__ import annotations
@@ -186,7 +188,9 @@ class Model:
             if failure.is_reported and failure.is_due_to(event.scope)
             if not due or failure.position < due[0].position
         )
-        for failure in [*allowed, *expected, *(() if due else voiding)]:
+        if not due:
+            allowed += (f for v in variables if v.has_no_value for f in v.ancestry)
+        for failure in [*allowed, *expected]:
             if event.failures == (failure.operator.number,):
                 expected = [failure]
                 break
