@@ -6,7 +6,7 @@ import ctypes
 import itertools
 import random
 import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
@@ -20,7 +20,7 @@ from weftline.engine.crews import Crew
 from weftline.engine.dependencies import vars_of
 from weftline.engine.device import Device
 from weftline.engine.errors import EngineError
-from weftline.engine.futures import Future
+from weftline.engine.futures import Future, Promise
 from weftline.engine.groups import Group
 from weftline.engine.ledger import Bulletin, Ledger
 from weftline.engine.native import Native
@@ -145,16 +145,9 @@ class Engine(_Base):  # type: ignore[misc,valid-type]
         """Like `push`, and with its keywords. Returns a Future for what `fn` returns."""
         future = Future(self)
         self._start_courier()
-        try:
-            self._push_promised(future._promise, fn, reads, writes, **keywords)
-            self._start_courier()  # In case another thread has just left naive mode.
-            return future
-        except BaseException:
-            if not future._promise._state.operator:
-                self._ledger.owners.discard(future._promise.address)
-            raise
-        finally:
-            del future  # In naive mode a failure's traceback keeps this frame.
+        next(self._push_for(future._promise, fn, reads, writes, **keywords))
+        self._start_courier()  # In case another thread has just left naive mode.
+        return future
 
     def capture(self) -> AbstractContextManager[graphs.Graph]:
         """`with capture() as graph:` records this thread's pushes, for `graph.replay()` to make."""
@@ -294,6 +287,20 @@ class Engine(_Base):  # type: ignore[misc,valid-type]
     def _start_courier(self) -> None:
         if self._settings().mode != "naive" and not self._scheduler.is_closed:
             self._courier.start()
+
+    def _push_for(self, promise: Promise, /, *arguments: Any, **keywords: Any) -> Iterator[None]:
+        """A generator, since a suspended one's frame has no caller.
+
+        In naive mode a failure's traceback leads here. If it led on to the frames that hold the
+        Future, only the garbage collector could find that this had been dropped.
+        """
+        try:
+            self._push_promised(promise, *arguments, **keywords)
+        except BaseException:
+            if not promise._state.operator:
+                self._ledger.owners.discard(promise.address)
+            raise
+        yield
 
     def _cancel(self, group: int | None) -> None:
         compiled.cancel_all(self._address, group)

@@ -558,3 +558,16 @@ def test_a_future_cannot_be_copied(engine):
     for duplicate in (copy.copy, copy.deepcopy, pickle.dumps):
         with pytest.raises(TypeError, match="Future"):
             duplicate(engine.submit(int))
+
+
+def test_in_naive_mode_a_future_is_dropped_with_the_frame_that_held_it(naive):
+    def forget():
+        future = naive.submit(fail, name="forgotten")
+        assert future.done()
+
+    gc.disable()
+    try:
+        forget()
+        assert reported_by(naive.waitall) == ["forgotten"]
+    finally:
+        gc.enable()
