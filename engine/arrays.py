@@ -28,7 +28,7 @@ by_root: dict[int, tuple[Var, ...] | Atlas] = {}
 
 # `as_strided` puts an object of a private class in the chain.
 _LINKS: tuple[type, ...] = (np.ndarray, memoryview, type(as_strided(np.empty(0)).base))
-_END = operator.attrgetter("end")
+_END, _REST = operator.attrgetter("end"), operator.attrgetter("rest")
 
 
 class _Territory:
@@ -91,7 +91,7 @@ def vars_of_array(array: Array) -> tuple[Var, ...]:
         with _lock:
             layouts = _record_of(root).layouts()
             is_tiled = any(layout.tilings for layout in layouts)
-            entry = Atlas.of(layouts) if is_tiled else tuple([layout.rest for layout in layouts])
+            entry = Atlas.of(layouts) if is_tiled else tuple(map(_REST, layouts))
             by_root[id(root)] = entry
     return entry.vars_of(array) if isinstance(entry, Atlas) else entry
 
@@ -105,7 +105,7 @@ def layouts_of(array: Array) -> list[Layout]:
 def replace_layouts(array: Array, expected: Sequence[Layout], layout: Layout) -> bool:
     """Unless `layouts_of` no longer gives what is expected."""
     with _lock:
-        return _replace_layouts(array, expected, layout)  # Apart, as in `splitting.split`.
+        return _replace_layouts(array, expected, layout)
 
 
 def _replace_layouts(array: Array, expected: Sequence[Layout], layout: Layout) -> bool:

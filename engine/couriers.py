@@ -65,8 +65,7 @@ class Courier:
             patience = _PATIENCE if patiently else 0
             for step in (self._settle, self._finish):
                 for letter in letters:
-                    if not _holding(letter, step, patience):
-                        patience = 0
+                    patience = patience if _holding(letter, step, patience) else 0
         except BaseException:
             self._ring()
             raise

@@ -45,7 +45,7 @@ def look(current: Collection[Wait]) -> None:
     if started < _lookout.not_before or _lookout.lock.locked():
         return
     with _lookout.lock:
-        waits = {x: _engines_of(x) for x in [*current] if x.blocks and x.deadlock is None}
+        waits = _undecided(current)
         state = [
             (wait.started, engine._scheduler.admission.sequence)
             for wait, engines in waits.items()
@@ -55,6 +55,10 @@ def look(current: Collection[Wait]) -> None:
             _break_cycles(_needs(waits), current)
             _lookout.seen = state
             _lookout.not_before = started + _REST_FACTOR * (time.monotonic() - started)
+
+
+def _undecided(current: Collection[Wait]) -> dict[Wait, list[Engine]]:
+    return {x: _engines_of(x) for x in [*current] if x.blocks and x.deadlock is None}
 
 
 def _needs(waits: dict[Wait, list[Engine]]) -> dict[Node, list[Node]]:

@@ -135,11 +135,7 @@ class Ledger:
         with self.lock:
             self.absorb()
             found = sorted(_poison_found(first_signal), key=lambda pair: pair[0].sequence)
-            due = self._due(held)
-            for record, _ in found:
-                for failures in due:
-                    if evidence := failures.get(record):
-                        raise_all({record: evidence})
+            raise_all(_first_due([record for record, _ in found], self._due(held)))
         for record, has_no_value in found:
             if has_no_value:
                 _tell_groups(record)
@@ -160,8 +156,7 @@ class Ledger:
     def _raise_where(self, covers: Callable[[Record, Evidence], bool], held: Box) -> None:
         with self.lock:
             self.absorb()
-            due = (pair for failures in self._due(held) for pair in dict(failures).items())
-            raise_all({record: evidence for record, evidence in due if covers(record, evidence)})
+            raise_all(_covered(self._due(held), covers))
             self._tidy_owed()
 
     def report(self, record: Record, evidence: Evidence, by: Owner | None) -> None:
@@ -192,11 +187,14 @@ class Ledger:
         """Make a record of each new failure. An owner does this before it lets itself be freed."""
         if self._retirement.failures or self._incoming:
             with self.lock:
-                while self._retirement.failures:
-                    compiled.take_failure(self._scheduler, self._incoming)
-                for handle, held in dict(self._incoming).items():
-                    self._enter(handle, Parts(*held))
-                    self._incoming.pop(handle, None)
+                self._absorb()
+
+    def _absorb(self) -> None:
+        while self._retirement.failures:
+            compiled.take_failure(self._scheduler, self._incoming)
+        for handle, held in dict(self._incoming).items():
+            self._enter(handle, Parts(*held))
+            self._incoming.pop(handle, None)
 
     def _enter(self, handle: object, parts: Parts) -> None:
         address = memory.payload(Handle, handle).failure
@@ -235,6 +233,19 @@ def report_all(failures: Failures, by: Owner | None) -> None:
 def _tell_groups(record: Record) -> None:
     if group := open_group.get(None):
         group._hear(record)
+
+
+def _first_due(records: list[Record], due: tuple[Failures, ...]) -> Failures:
+    for record in records:
+        for failures in due:
+            if evidence := failures.get(record):
+                return {record: evidence}
+    return {}
+
+
+def _covered(due: tuple[Failures, ...], covers: Callable[[Record, Evidence], bool]) -> Failures:
+    pairs = (pair for failures in due for pair in dict(failures).items())
+    return {record: evidence for record, evidence in pairs if covers(record, evidence)}
 
 
 def _reported_since(held: Box) -> Failures:

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import itertools
 import threading
 from typing import Any
 
@@ -102,7 +103,7 @@ class Pools:
     def dismiss(self, drained: list[Crew], *, janitor_too: bool = False) -> None:
         """End the threads of queues that were sealed and have drained since."""
         with self.lock:
-            self._set_inline([crew for crew in self._inline if crew not in drained])
+            self._set_inline([*itertools.filterfalse(drained.__contains__, self._inline)])
         for crew in drained:
             crew.dismiss()
         if janitor_too:

@@ -17,7 +17,7 @@ def split(old: Sequence[Var], parts: Sequence[Var]) -> None:
 
     A finalizer or signal handler that cuts in must not call it again.
     """
-    with _lock:  # With no loop here: at some of their jumps Python 3.12 skips `__exit__` on Ctrl-C.
+    with _lock:  # With no loop here: at some of their jumps Python 3.13 skips `__exit__` on Ctrl-C.
         _split(old, tuple(parts))
 
 

@@ -160,14 +160,18 @@ class _Linker:
             self._jit._dispose()
 
 
+def _unload_discarded() -> None:
+    """This waits until the next load, since a finalizer may run in the middle of a compile."""
+    while _discarded:
+        _Linker.unload(*_discarded.pop())
+
+
 class Code:
     """Loaded machine code. It is unloaded some time after the last reference to this goes."""
 
     def __init__(self, image: bytes, symbols: Iterable[str]) -> None:
         with lock:
-            # Unloading waits until here, since a finalizer may run in the middle of a compile.
-            while _discarded:
-                _Linker.unload(*_discarded.pop())
+            _unload_discarded()
             linker = _Linker.with_room()
             self._tracker = linker.load(image, symbols)
         # The collector gives up on a cycle before its `__del__` methods run, and those may yet call
