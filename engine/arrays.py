@@ -90,7 +90,7 @@ def vars_of_array(array: Array) -> tuple[Var, ...]:
     if entry is None:
         with _lock:
             layouts = _record_of(root).layouts()
-            is_tiled = any(layout.tilings for layout in layouts)
+            is_tiled = any(map(operator.attrgetter("tilings"), layouts))
             entry = Atlas.of(layouts) if is_tiled else tuple(map(_REST, layouts))
             by_root[id(root)] = entry
     return entry.vars_of(array) if isinstance(entry, Atlas) else entry
