@@ -28,7 +28,7 @@ from weftline.engine import (
 from weftline.engine.asynchronous import Done
 from weftline.engine.core import refusals
 from weftline.engine.core.parameters import Parameters
-from weftline.engine.engines import Engine
+from weftline.engine.engines import Engine, open_engines
 from weftline.engine.errors import CancelledError, DeadlockError, EngineError
 from weftline.engine.groups import Group
 from weftline.engine.ledger import FailureHandle, open_group
@@ -76,6 +76,13 @@ def wait(*, write: object = False, timeout: float | None = None) -> tuple[bool, 
     return bool(write), in_nanoseconds(timeout)
 
 
+def _rouse_workers() -> None:
+    for engine in [*open_engines.values()]:
+        for crew in engine._pools.crews():
+            if crew.duty.loop is not compiled.serve_native:
+                compiled.rouse(crew.address)
+
+
 def _container_types() -> tuple[type, ...]:
     """Each is immutable, or changes only under its object's lock."""
     [mapping] = gc.get_referents(contextvars.Context())
@@ -114,6 +121,7 @@ def connect() -> None:
         "route": Engine._route,
         "adopt": ownership.adopt,
         "end_forked_child": endings.end_forked_child,
+        "rouse_workers": _rouse_workers,
         "number_thread": threads.number_thread,
         "vars_of": dependencies.vars_of,
         "holders_in": dependencies.holders_in,

@@ -41,7 +41,7 @@ library = Library(
         *(reclaim.outwait_census, blocks.leave),
         *(control.create_scheduler, control.is_in_operator, control.count_operators),
         *(handover.take_failure, handover.attach_record, handover.report),
-        *(admission.seal, parking.dismiss, variables.is_in_use),
+        *(admission.seal, parking.dismiss, parking.rouse, variables.is_in_use),
         *(blocking.hold, blocking.ask_to_resume, blocking.await_place, census.take),
         *(owners.close, owners.is_over, cancellation.cancel_all, cancellation.cancel_promised),
         *(inheritance.create_failure, inheritance.take_value, waits.watch_all),
@@ -73,6 +73,7 @@ attach_record = library.callable(handover.attach_record)
 report = library.callable(handover.report)
 seal = library.callable(admission.seal)
 dismiss = library.callable(parking.dismiss)
+rouse = library.callable(parking.rouse)
 is_in_use = library.callable(variables.is_in_use)
 hold_signal = library.callable(blocking.hold)
 ask_to_resume = library.callable(blocking.ask_to_resume)

@@ -136,3 +136,15 @@ def dismiss(queue: Queue) -> None:
     sync.acquire(queue.lock)
     queue.crew.is_dismissed.store(1, "relaxed")
     unlock(queue, sync.FOREVER)
+
+
+@function
+def rouse(queue: Queue) -> None:
+    """Wake every sleeper, though there is no work. See `sharing.rouse_workers`."""
+    sync.acquire(queue.lock)
+    woken, queue.sleepers = queue.sleepers, None
+    count_searchers(queue, queue.crew.sleeping.exchange(0, "relaxed"))
+    sync.release(queue.lock)
+    while woken is not None:
+        parker, woken = woken.parker, woken.next
+        sync.unpark(parker)

@@ -89,6 +89,17 @@ def catch_up() -> bool:
 
 
 @function
+def rouse_workers(runtime: Runtime) -> bool:
+    """For a wait that drags on. A dropped `done` may be inside something left to a parked worker.
+
+    If False, an exception is set.
+    """
+    if _IS_NEEDED:
+        return py.succeeded(py.call(runtime.rouse_workers, None))
+    return True
+
+
+@function
 def this_thread() -> i64:
     """CPython exports no function for its number, but stamps it on each new object."""
     fresh = py.PyLong_FromLongLong(_DEFERRED)

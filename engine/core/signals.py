@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import cast
 
-from weftline.engine.core import forkjoin, guests, inheritance, poison, sync
+from weftline.engine.core import forkjoin, guests, inheritance, poison, sharing, sync
 from weftline.engine.core.state import (
     FIRED,
     PENDING,
@@ -76,6 +76,8 @@ def wait(signal: Signal, deadline: i64, serving: Scheduler | None) -> i64:
         if has_fired(signal):
             break
         if inheritance.is_interrupted(serving):
+            return INTERRUPTED
+        if serving is not None and not sharing.rouse_workers(serving.runtime):
             return INTERRUPTED
         if serves and not serve_inline(cast(Scheduler, serving)):
             return INTERRUPTED

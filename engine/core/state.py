@@ -539,6 +539,7 @@ class Runtime(Struct):
     refuse: Callback
     route: Callback
     adopt: Callback
+    rouse_workers: Callback
     end_forked_child: Callback
     number_thread: Callback
     vars_of: Callback

@@ -14,6 +14,7 @@ from weftline.engine.core import (
     queues,
     reclaim,
     running,
+    sharing,
     signals,
     sync,
     tuning,
@@ -103,6 +104,8 @@ def rest(worker: Worker) -> bool:
     thread = py.PyEval_SaveThread()
     is_wanted = parking.await_work(worker)
     py.PyEval_RestoreThread(thread)
+    if not sharing.catch_up():
+        py.PyErr_WriteUnraisable(worker.queue.crew.scheduler.engine)
     return is_wanted
 
 

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from tests.engine.harness import TIMEOUT, Gate, eventually, nothing
-from weftline.engine import Var
+from weftline.engine import OperatorError, Var
 
 PUSHES = {
     "argument": lambda push, x: push(nothing, args=[x]),
@@ -49,6 +49,15 @@ def test_what_an_operator_pushed_is_released_while_its_worker_is_parked(engine, 
     gate.open()
     engine.waitall(TIMEOUT)
     assert alive() is None
+
+
+def test_a_done_dropped_with_what_its_worker_wrapped_it_in_fails(engine):
+    jobs = []
+    engine.push_async(lambda done: jobs.append((done, object())))
+    assert eventually(lambda: jobs and is_parked(engine))
+    jobs.clear()
+    with pytest.raises(OperatorError, match="dropped"):
+        engine.waitall(TIMEOUT)
 
 
 def test_a_result_goes_with_its_future(engine):
