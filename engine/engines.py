@@ -6,11 +6,11 @@ import ctypes
 import itertools
 import random
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
-from weftline.engine import compiled, graphs, options
+from weftline.engine import compiled, frames, graphs, options
 from weftline.engine.census import Census, Pending
 from weftline.engine.core import control, state, waits
 from weftline.engine.core import push as pushes
@@ -145,7 +145,7 @@ class Engine(_Base):  # type: ignore[misc,valid-type]
         """Like `push`, and with its keywords. Returns a Future for what `fn` returns."""
         future = Future(self)
         self._start_courier()
-        next(self._push_for(future._promise, fn, reads, writes, **keywords))
+        frames.run_detached(self._push_for(future._promise, fn, reads, writes, **keywords))
         self._start_courier()  # In case another thread has just left naive mode.
         return future
 
@@ -288,7 +288,9 @@ class Engine(_Base):  # type: ignore[misc,valid-type]
         if self._settings().mode != "naive" and not self._scheduler.is_closed:
             self._courier.start()
 
-    def _push_for(self, promise: Promise, /, *arguments: Any, **keywords: Any) -> Iterator[None]:
+    def _push_for(
+        self, promise: Promise, /, *arguments: Any, **keywords: Any
+    ) -> Generator[None, None, None]:
         """A generator, since a suspended one's frame has no caller.
 
         In naive mode a failure's traceback leads here. If it led on to the frames that hold the

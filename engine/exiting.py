@@ -101,7 +101,7 @@ class _Watchdog:
     def __init__(self) -> None:
         self._progress: object = None
         self._quiet_since = time.monotonic()
-        self._has_given_up = False
+        self._was_busy = self._has_given_up = False
 
     def look(self) -> None:
         if self._has_given_up:
@@ -110,7 +110,9 @@ class _Watchdog:
         for engine in engines:
             engine._pools.run_inline_queues()
         before, self._progress = self._progress, [*map(_progress, engines)]
-        if before != self._progress or any(map(_is_busy, engines)):
+        was_busy, self._was_busy = self._was_busy, any(map(_is_busy, engines))
+        # Twice running, since a worker may also wake for a moment with nothing to do.
+        if before != self._progress or (was_busy and self._was_busy):
             self._quiet_since = time.monotonic()
         elif time.monotonic() - self._quiet_since >= _PATIENCE:
             if not any(map(_runs_on_a_pusher, engines)):  # Last, since it takes a census.

@@ -77,12 +77,12 @@ def wait(signal: Signal, deadline: i64, serving: Scheduler | None) -> i64:
             break
         if inheritance.is_interrupted(serving):
             return INTERRUPTED
-        if serving is not None and not sharing.rouse_workers(serving.runtime):
-            return INTERRUPTED
         if serves and not serve_inline(cast(Scheduler, serving)):
             return INTERRUPTED
         if sync.now() >= deadline and not has_fired(signal):
             return TIMED_OUT
+        if serving is not None and not sharing.rouse_workers(serving.runtime):
+            return INTERRUPTED
     return ARRIVED
 
 
