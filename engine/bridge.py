@@ -1,9 +1,5 @@
 """Hands the compiled core the Python objects that it compares with and calls."""
 
-import contextvars
-import functools
-import gc
-import types
 from typing import NoReturn
 
 from weftline.engine import (
@@ -83,12 +79,8 @@ def _rouse_workers() -> None:
                 compiled.rouse(crew.address)
 
 
-def _container_types() -> tuple[type, ...]:
-    """Each is immutable, or changes only under its object's lock."""
-    [mapping] = gc.get_referents(contextvars.Context())
-    of_contexts = map(type, (mapping, *gc.get_referents(mapping)))
-    of_calls = (types.CellType, types.MethodType, functools.partial, BoundKernel)
-    return (tuple, list, dict, *of_calls, *of_contexts, types.TracebackType, types.FrameType)
+def _do_nothing() -> None:
+    pass
 
 
 def connect() -> None:
@@ -104,9 +96,6 @@ def connect() -> None:
         "tuple_type": tuple,
         "list_type": list,
         "str_type": str,
-        "function_type": types.FunctionType,
-        "exception_type": BaseException,
-        "container_types": _container_types(),
         "empty_tuple": (),
         "base_name": "base",
         "module_name": "__name__",
@@ -121,6 +110,7 @@ def connect() -> None:
         "route": Engine._route,
         "adopt": ownership.adopt,
         "end_forked_child": endings.end_forked_child,
+        "do_nothing": _do_nothing,
         "rouse_workers": _rouse_workers,
         "number_thread": threads.number_thread,
         "vars_of": dependencies.vars_of,

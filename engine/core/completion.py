@@ -12,7 +12,6 @@ from weftline.engine.core import (
     parking,
     probes,
     reclaim,
-    sharing,
     signals,
     variables,
 )
@@ -69,7 +68,6 @@ def finish(operator: Operator, failure: Failure | None, worker: Worker | None) -
 @function
 def add_error(operator: Operator, error: PyObject) -> None:
     """An asynchronous operator can both raise and pass an error to `done`. Neither is lost."""
-    sharing.share(operator.queue.crew.scheduler.runtime, error)
     earlier = operator.error.exchange(error, "acq_rel")
     if earlier is error:
         py.Py_DecRef(earlier)

@@ -15,7 +15,7 @@ from weftline.jit import function
 from weftline.jit.cpython import Maybe, PyObject
 from weftline.jit.lowlevel import Struct, i32, i64, stack
 
-TRAVERSE_SLOT = 71  # Py_tp_traverse
+_TRAVERSE_SLOT = 71  # Py_tp_traverse
 
 
 class Referents(Struct):
@@ -52,7 +52,7 @@ def forget(scheduler: Scheduler) -> None:
 def mapping_of(context: PyObject) -> Maybe:
     """The immutable mapping that is all a fresh context refers to; None if that is not so."""
     found = stack(Referents)
-    cast(Traverse, py.PyType_GetSlot(py.type_of(context), TRAVERSE_SLOT))(context, visit, found)
+    cast(Traverse, py.PyType_GetSlot(py.type_of(context), _TRAVERSE_SLOT))(context, visit, found)
     return found.last if found.count == 1 else None
 
 

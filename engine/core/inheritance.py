@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import cast
 
-from weftline.engine.core import poison, probes, refusals, sharing, sync
+from weftline.engine.core import leftovers, poison, probes, refusals, sync
 from weftline.engine.core.state import Failure, Runtime, Scheduler, Variable
 from weftline.jit import cpython as py
 from weftline.jit import function
@@ -37,7 +37,9 @@ def end_if_forked(scheduler: Scheduler, error: Maybe) -> None:
 @function
 def is_interrupted(scheduler: Scheduler | None) -> bool:
     """For a blocked thread: run signal handlers. If one raises or forks, an exception is set."""
-    if py.PyErr_CheckSignals() != 0 or not sharing.catch_up():
+    if py.PyErr_CheckSignals() != 0:
+        return True
+    if scheduler is not None and not leftovers.free_own(scheduler.runtime):
         return True
     if scheduler is None or not scheduler.is_inherited:
         return False

@@ -140,7 +140,7 @@ def dismiss(queue: Queue) -> None:
 
 @function
 def rouse(queue: Queue) -> None:
-    """Wake every sleeper, though there is no work. See `sharing.rouse_workers`."""
+    """Wake every sleeper, though there is no work. See `leftovers.rouse_workers`."""
     sync.acquire(queue.lock)
     woken, queue.sleepers = queue.sleepers, None
     count_searchers(queue, queue.crew.sleeping.exchange(0, "relaxed"))

@@ -16,7 +16,6 @@ from weftline.engine.core import (
     parking,
     reclaim,
     refusals,
-    sharing,
     worker,
 )
 from weftline.engine.core.admission import Receipt
@@ -93,8 +92,6 @@ def push_as(
         if graph is not runtime.known.none:
             return record(draft, graph)
         py.Py_DecRef(graph)
-    if going:
-        sharing.share_push(runtime, draft.operator)
     going = going and add_probe(draft) and admit_for_owner(draft, given, promise, receipt)
     drafts.end(draft, going)
     if not going:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import sys
 from typing import cast
 
-from weftline.engine.core import arena, backlog, contexts, operators, sync
+from weftline.engine.core import arena, backlog, contexts, leftovers, operators, sync
 from weftline.engine.core.state import (
     FINISHED,
     RETIRED_STACKS,
@@ -223,6 +223,7 @@ def serve_as_janitor(scheduler: Scheduler) -> None:
             thread = py.PyEval_SaveThread()
         elif state.compare_exchange(_WATCHING, _PARKED, "seq_cst"):
             trim(scheduler, _SLABS_KEPT_WHILE_IDLE)
+            leftovers.rouse_from_janitor(scheduler, thread)
             missed = has_retired(scheduler)
             if not (missed and state.compare_exchange(_PARKED, _WATCHING, "seq_cst")):
                 sync.park(parker)

@@ -14,7 +14,6 @@ from weftline.engine.core import (
     owners,
     probes,
     reclaim,
-    sharing,
     tickets,
 )
 from weftline.engine.core.state import CALLABLE, KERNEL, Activation, Failure, Operator, Worker
@@ -118,7 +117,5 @@ def call_within(context: PyObject, operator: Operator) -> Maybe:
 @function
 def keep_result(operator: Operator, result: Maybe) -> bool:
     promise = owners.promise_of(operator)
-    if promise is not None:
-        sharing.share(operator.queue.crew.scheduler.runtime, result)
     is_kept = result is None or promise is None or py.PyList_Append(promise.returned, result) == 0
     return py.succeeded(result) and is_kept

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import cast
 
-from weftline.engine.core import forkjoin, guests, inheritance, poison, sharing, sync
+from weftline.engine.core import forkjoin, guests, inheritance, leftovers, poison, sync
 from weftline.engine.core.state import (
     FIRED,
     PENDING,
@@ -81,7 +81,7 @@ def wait(signal: Signal, deadline: i64, serving: Scheduler | None) -> i64:
             return INTERRUPTED
         if sync.now() >= deadline and not has_fired(signal):
             return TIMED_OUT
-        if serving is not None and not sharing.rouse_workers(serving.runtime):
+        if serving is not None and not leftovers.rouse_workers(serving.runtime):
             return INTERRUPTED
     return ARRIVED
 

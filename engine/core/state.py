@@ -521,9 +521,6 @@ class Runtime(Struct):
     tuple_type: PyObject
     list_type: PyObject
     str_type: PyObject
-    function_type: PyObject
-    exception_type: PyObject
-    container_types: PyObject  # A tuple of those that `sharing.py` may look into.
     empty_tuple: PyObject
     base_name: PyObject  # "base"
     module_name: PyObject  # "__name__"
@@ -540,6 +537,7 @@ class Runtime(Struct):
     route: Callback
     adopt: Callback
     rouse_workers: Callback
+    do_nothing: Callback
     end_forked_child: Callback
     number_thread: Callback
     vars_of: Callback

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from typing import cast
 
-from weftline.engine.core import completion, sharing
+from weftline.engine.core import completion
 from weftline.engine.core.state import DROPPED, Operator, Ticket
 from weftline.jit import cpython as py
 from weftline.jit import function
@@ -23,7 +23,6 @@ def start(operator: Operator, callee: PyObject, arguments: PyObject) -> Maybe:
     done = py.PyType_GenericAlloc(runtime.done_type, 0)
     if done is None:
         return None
-    sharing.share(runtime, done)
     operator.waiting.store(2, "relaxed")
     ticket = cast(Ticket, py.payload_of(done))
     py.Py_IncRef(operator.queue.crew.scheduler.engine)  # An unused ticket keeps it alive.

@@ -14,11 +14,11 @@ from weftline.engine.core import (
     drafts,
     epochs,
     guests,
+    leftovers,
     operators,
     owners,
     reclaim,
     refusals,
-    sharing,
     signals,
     sync,
 )
@@ -129,7 +129,9 @@ def await_variables(draft: Draft, deadline: i64, bulletin: Maybe) -> bool:
         going = going and (signal is None or py.PyErr_CheckSignals() == 0)
     if going:
         reclaim.collect_all(scheduler, deadline)
-        going = sharing.catch_up() and raise_poison(scheduler, first.next, bulletin)
+        going = leftovers.free_own(scheduler.runtime) and raise_poison(
+            scheduler, first.next, bulletin
+        )
     signal = first.next
     while signal is not None:
         done, signal = signal, signal.next

@@ -9,12 +9,12 @@ from weftline.engine.core import (
     blocking,
     completion,
     forkjoin,
+    leftovers,
     parking,
     placement,
     queues,
     reclaim,
     running,
-    sharing,
     signals,
     sync,
     tuning,
@@ -104,7 +104,7 @@ def rest(worker: Worker) -> bool:
     thread = py.PyEval_SaveThread()
     is_wanted = parking.await_work(worker)
     py.PyEval_RestoreThread(thread)
-    if not sharing.catch_up():
+    if not leftovers.free_own(worker.queue.crew.scheduler.runtime):
         py.PyErr_WriteUnraisable(worker.queue.crew.scheduler.engine)
     return is_wanted
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import gc
 import re
 import sys
 import threading
@@ -191,3 +192,9 @@ class Wrapper:
 
     def __engine_array__(self):
         return self._array
+
+
+def collect_leftovers():
+    """Without the GIL, a collection frees only one link of a chain that several threads made."""
+    for _ in range(4 if "t" in sys.abiflags else 1):
+        gc.collect(0)

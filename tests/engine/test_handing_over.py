@@ -1,11 +1,10 @@
-"""What one thread made and another drops is freed then, though its maker runs no more code.
+"""What one thread made and another drops is freed soon, though its maker runs no more code.
 
-That takes an effort only without the GIL. See `engine/core/sharing.py`.
+That takes an effort only without the GIL. See `engine/core/leftovers.py`.
 """
 
 import functools
 import gc
-import threading
 import weakref
 
 import numpy as np
@@ -48,7 +47,7 @@ def test_what_an_operator_pushed_is_released_while_its_worker_is_parked(engine, 
     assert alive() is not None
     gate.open()
     engine.waitall(TIMEOUT)
-    assert alive() is None
+    assert eventually(lambda: alive() is None)
 
 
 def test_a_done_dropped_with_what_its_worker_wrapped_it_in_fails(engine):
@@ -58,39 +57,6 @@ def test_a_done_dropped_with_what_its_worker_wrapped_it_in_fails(engine):
     jobs.clear()
     with pytest.raises(OperatorError, match="dropped"):
         engine.waitall(TIMEOUT)
-
-
-def test_a_result_goes_with_its_future(engine):
-    future = engine.submit(lambda: [np.zeros(3)])
-    alive = weakref.ref(future.result(TIMEOUT)[0])
-    engine.waitall(TIMEOUT)
-    assert eventually(lambda: is_parked(engine))
-    del future
-    assert eventually(lambda: alive() is None)
-
-
-def test_containers_may_change_while_they_are_handed_over(engine):
-    def churn():
-        while not stop.is_set():
-            for items, mapping in latest[-1:]:
-                items += [object()] * 50
-                mapping.update(dict.fromkeys(range(50), items[-1]))
-                del items[1:], mapping[0]
-
-    latest, stop, alive = [], threading.Event(), weakref.WeakSet()
-    churner = threading.Thread(target=churn)
-    churner.start()
-    try:
-        for _ in range(3000):
-            latest[:] = [([Var()], {})]
-            alive.add(latest[0][0][0])
-            engine.push(nothing, args=latest)
-    finally:
-        stop.set()
-        churner.join(TIMEOUT)
-    latest.clear()
-    engine.waitall(TIMEOUT)
-    assert eventually(lambda: not alive)
 
 
 def test_what_the_waiter_made_is_gone_before_it_runs_its_next_line(engine):

@@ -10,7 +10,16 @@ import numpy as np
 import pytest
 
 from tests.children import run_script
-from tests.engine.harness import TIMEOUT, Gate, at_every_size, fail, nothing, raised_by
+from tests.engine.harness import (
+    TIMEOUT,
+    Gate,
+    at_every_size,
+    collect_leftovers,
+    eventually,
+    fail,
+    nothing,
+    raised_by,
+)
 from tests.engine.machine_code import increment, store_at
 from weftline.engine import Engine, OperatorError, Var
 
@@ -81,7 +90,7 @@ def test_arguments_are_released_even_if_nobody_waits(engine, kind):
         weakref.finalize(x, released.set)
         PUSHES[kind](engine, x, Var())
         del x
-        assert released.wait(TIMEOUT)
+        assert eventually(released.is_set)  # Without the GIL its maker has to run some code.
 
 
 @pytest.mark.parametrize("kind", PUSHES)
@@ -117,7 +126,7 @@ def test_a_failed_operators_arguments_go_with_its_error(engine, kind, empty, ver
     alive = push_array(FAILURES[kind], engine, v)
     with pytest.raises(OperatorError):
         engine.wait(v, timeout=TIMEOUT) if verb == "wait" else engine.waitall(TIMEOUT)
-    gc.collect(0)
+    collect_leftovers()
     assert alive() is None
 
 
@@ -169,7 +178,7 @@ def test_a_million_pushes_leave_memory_where_it_was():
                     wait()
 
         def usage():
-            for _ in range(2):  # Without the GIL, some of what one frees is counted until the next.
+            for _ in range(4):  # Without the GIL, each frees one more link of a chain of owners.
                 gc.collect()
             with open("/proc/self/statm") as file:
                 pages = int(file.read().split()[1])

@@ -2,7 +2,7 @@
 
 from types import ModuleType
 
-from weftline.engine.core import arena, forkjoin, parking, placement, reclaim, sharing, sync
+from weftline.engine.core import arena, forkjoin, leftovers, parking, placement, reclaim, sync
 from weftline.jit import cpython as py
 from weftline.jit.markers import Compilable
 from weftline.tools.explore.model import blocking, clock, interpreter, memory
@@ -52,5 +52,5 @@ CONSTANTS: dict[tuple[ModuleType, str], object] = {
     (parking, "_LOOKS_BETWEEN_YIELDS"): 1,
     (placement, "_IS_LINUX"): False,  # The simulated machine has no cores to move between.
     (reclaim, "_IS_FREE_THREADED"): True,
-    (sharing, "_IS_NEEDED"): False,  # The simulated objects have no reference counts.
+    (leftovers, "_IS_NEEDED"): False,  # The simulated objects have no reference counts.
 }
