@@ -37,6 +37,7 @@ class Courier:
     def __init__(self, scheduler: Any) -> None:
         self._scheduler = scheduler
         self._mail = scheduler.mail
+        self._taking = threading.RLock()
         self._inbox: dict[Letter, Letter] = {}
         self._thread: dict[int, threading.Thread] = {}
         self._is_dismissed = False
@@ -57,11 +58,12 @@ class Courier:
 
     def deliver(self, *, patiently: bool = False) -> None:
         """With patience, what other threads are in the middle of delivering is waited for."""
-        if not (self._mail.letters or self._inbox):
-            return
         try:
-            compiled.take_mail(ctypes.addressof(self._scheduler), self._inbox)
-            letters = [*self._inbox]
+            with self._taking:  # Without the GIL, letters are for a moment in neither place.
+                if self._mail.letters:
+                    compiled.take_mail(ctypes.addressof(self._scheduler), self._inbox)
+            if not (letters := [*self._inbox]):
+                return
             patience = _PATIENCE if patiently else 0
             for step in (self._settle, self._finish):
                 for letter in letters:

@@ -19,11 +19,22 @@ from weftline.engine.core import (
     sync,
     tuning,
 )
-from weftline.engine.core.state import ASYNCHRONOUS, CALLABLE, RESUMPTION, Operator, Queue, Worker
+from weftline.engine.core.state import (
+    ASYNCHRONOUS,
+    CALLABLE,
+    RESUMPTION,
+    Operator,
+    Queue,
+    Runtime,
+    Signal,
+    Worker,
+)
 from weftline.jit import cpython as py
 from weftline.jit import function
 from weftline.jit.abi import Context, run_serially
 from weftline.jit.lowlevel import i16, stack
+
+_LOOK_FOR_LEFTOVERS_EVERY = 50 * sync.MILLISECOND
 
 
 @function
@@ -138,12 +149,24 @@ def run_inline(operator: Operator) -> bool:
     elif operator.kind != ASYNCHRONOUS or not operator.queue.crew.is_naive:
         run_any(operator)
     else:
+        runtime = operator.queue.crew.scheduler.runtime
         operator.payload = ended = signals.create()
         run_any(operator)
-        outcome = signals.wait(ended, sync.FOREVER, None)
+        has_ended = await_done(ended, runtime)
         signals.drop(ended)
-        return outcome == signals.ARRIVED
+        return has_ended
     return True
+
+
+@function
+def await_done(ended: Signal, runtime: Runtime) -> bool:
+    """A `done` that another thread drops may be left to this one. If False, an exception is set."""
+    while True:
+        outcome = signals.wait(ended, sync.now() + _LOOK_FOR_LEFTOVERS_EVERY, None)
+        if outcome != signals.TIMED_OUT:
+            return outcome == signals.ARRIVED
+        if not leftovers.free_own(runtime):
+            return False
 
 
 @function

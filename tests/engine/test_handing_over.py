@@ -10,7 +10,7 @@ import weakref
 import numpy as np
 import pytest
 
-from tests.engine.harness import TIMEOUT, Gate, eventually, nothing
+from tests.engine.harness import TIMEOUT, Gate, eventually, in_thread, nothing
 from weftline.engine import OperatorError, Var
 
 PUSHES = {
@@ -72,3 +72,11 @@ def test_what_the_waiter_made_is_gone_before_it_runs_its_next_line(engine):
     engine.push(gate.open)
     engine.wait(v, timeout=TIMEOUT)
     assert alive() is None
+
+
+def test_a_done_dropped_elsewhere_fails_a_blocked_naive_push(naive):
+    dones = []
+    dropper = in_thread(lambda: eventually(lambda: dones) and dones.clear())
+    with pytest.raises(OperatorError, match="dropped"):
+        naive.push_async(dones.append)
+    dropper.result(TIMEOUT)

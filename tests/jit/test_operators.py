@@ -108,6 +108,7 @@ def test_binary_operators(tmp_path, left):
 
 
 @pytest.mark.parametrize("source", TYPES, ids=spell)
+@pytest.mark.filterwarnings("ignore:Bitwise inversion:DeprecationWarning")
 def test_casts_and_unary_operators(tmp_path, source):
     forms = [x for x in ("-x", "+x", "~x", "abs(x)", "not x") if result_type(x, source)]
     module = load(
