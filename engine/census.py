@@ -141,6 +141,11 @@ class Census:
         return [entry for entry in self.entries if entry in needed]
 
 
+def unfinished(scheduler: int) -> list[Entry]:
+    """The operators that were pushed, which a bridge was not."""
+    return [entry for entry in Census(scheduler).entries if entry.kind != BRIDGE]
+
+
 def _take(scheduler: int) -> tuple[Any, list[int], list[Any]]:
     census, row_count, mode_count = memory.allocate(core.Census), 0, 0
     while True:

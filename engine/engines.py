@@ -11,7 +11,7 @@ from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 from weftline.engine import compiled, frames, graphs, options
-from weftline.engine.census import Census, Pending
+from weftline.engine.census import Pending, unfinished
 from weftline.engine.core import control, state, waits
 from weftline.engine.core import push as pushes
 from weftline.engine.core.sync import FOREVER
@@ -161,8 +161,7 @@ class Engine(_Base):  # type: ignore[misc,valid-type]
 
     def pending(self) -> list[Pending]:
         """The unfinished operators, in push order, with what each waits for."""
-        entries = Census(self._address).entries
-        return [entry.as_pending() for entry in entries if entry.kind != state.BRIDGE]
+        return [entry.as_pending() for entry in unfinished(self._address)]
 
     def waitall(self, timeout: float | None = None) -> None:
         """Wait for everything pushed so far, and raise what failed as an `OperatorError`.

@@ -7,8 +7,8 @@ import traceback
 from collections.abc import Iterator
 
 from weftline.engine import capturing, compiled, explanations, options, waiting
-from weftline.engine.census import Census, Entry
-from weftline.engine.core.state import ASYNCHRONOUS, BRIDGE
+from weftline.engine.census import unfinished
+from weftline.engine.core.state import ASYNCHRONOUS
 from weftline.engine.core.sync import FOREVER
 from weftline.engine.crews import Crew
 from weftline.engine.engines import Engine, closed_with_failures, open_engines
@@ -136,18 +136,14 @@ def _runs_on_a_pusher(engine: Engine) -> bool:
     blocked = {pair for wait in [*waiting.current] for pair in wait.blocks}
     return any(
         entry.state == "running" and (engine._address, entry.sequence) not in blocked
-        for entry in _unfinished(engine)
+        for entry in unfinished(engine._address)
         if entry.kind != ASYNCHRONOUS
     )
 
 
-def _unfinished(engine: Engine) -> list[Entry]:
-    return [entry for entry in Census(engine._address).entries if entry.kind != BRIDGE]
-
-
 def _abandon(reason: str) -> None:
     for engine in [*open_engines.values()]:
-        if left := _unfinished(engine):
+        if left := unfinished(engine._address):
             what = counted(len(left), "operator")
             _say(f"weftline: abandoning {what}, since {reason}{explanations.listing(left)}\n")
 

@@ -12,8 +12,7 @@ from weftline.engine.variables import Var, parts_of
 from weftline.engine.workers import LANES
 from weftline.jit import memory
 from weftline.jit.lowlevel import sizeof
-
-_WORD = 8
+from weftline.jit.types import WORD
 
 
 class Step:
@@ -32,7 +31,7 @@ class Step:
         self.arguments: tuple[Any, ...] = memory.object_at(operator.arguments) or ()
         self.converted = memory.object_at(operator.converted)
         self.read_holders: tuple[object, ...] = tuple(memory.object_at(draft.reads) or ())
-        self.frame = ctypes.string_at(draft.frame, draft.frame_words * _WORD)
+        self.frame = ctypes.string_at(draft.frame, draft.frame_words * WORD)
         places = range(
             draft.mentions, draft.mentions + draft.count * sizeof(Mention), sizeof(Mention)
         )
