@@ -55,16 +55,19 @@ def _is_private(status: os.stat_result) -> bool:
     return status.st_uid == os.geteuid() and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
 
 
-def _sources(root: Path) -> list[Path]:
-    return sorted(path for path in root.rglob("*.py") if path.is_file())
+def _sources(root: Path) -> list[str]:
+    """As strings, since `Path.rglob` would add several milliseconds to every start."""
+    found = (os.path.join(folder, name) for folder, _, names in os.walk(root) for name in names)
+    return sorted(path for path in found if path.endswith(".py") and os.path.isfile(path))
 
 
 def digest_sources(folders: Iterable[Path]) -> str:
     digest = hashlib.sha256()
     for root in folders:
         for path in _sources(root):
-            with contextlib.suppress(OSError):  # What cannot be read was not imported either.
-                digest.update(_checksum(path, path.read_bytes()))
+            # What cannot be read was not imported either.
+            with contextlib.suppress(OSError), open(path, "rb", buffering=0) as file:
+                digest.update(_checksum(path, file.read()))
     return digest.hexdigest()
 
 
@@ -96,8 +99,8 @@ def fetch(description: str, build: Callable[[], bytes]) -> bytes:
     return code
 
 
-def _checksum(path: Path, content: bytes) -> bytes:
-    return hashlib.sha256(os.fsencode(path.name) + content).digest()
+def _checksum(path: str | Path, content: bytes) -> bytes:
+    return hashlib.sha256(os.fsencode(os.path.basename(path)) + content).digest()
 
 
 def _read(path: Path) -> bytes | None:

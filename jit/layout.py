@@ -1,7 +1,6 @@
 """From annotations to types, and from struct classes to field offsets (C's rules)."""
 
 import collections.abc
-import functools
 import inspect
 import types
 import typing
@@ -113,14 +112,16 @@ def _hints(declaration: Any) -> dict[str, Any]:
         raise BadDeclaration(reason) from None
 
 
-@functools.cache
-def layout_of(struct: type[Struct]) -> Layout:
-    return _lay_out(struct, ())
+_layouts: dict[type, Layout] = {}
+
+
+def layout_of(struct: type[Struct], enclosing: tuple[type, ...] = ()) -> Layout:
+    if not (isinstance(struct, type) and issubclass(struct, Struct)):
+        raise BadDeclaration(f"expected a Struct class, got {struct!r}")
+    return _layouts.get(struct) or _layouts.setdefault(struct, _lay_out(struct, enclosing))
 
 
 def _lay_out(struct: type[Struct], enclosing: tuple[type, ...]) -> Layout:
-    if not (isinstance(struct, type) and issubclass(struct, Struct)):
-        raise BadDeclaration(f"expected a Struct class, got {struct!r}")
     if struct in enclosing:
         raise BadDeclaration(f"{struct.__name__} cannot contain itself; point to it instead")
     enclosing = (*enclosing, struct)
@@ -128,8 +129,8 @@ def _lay_out(struct: type[Struct], enclosing: tuple[type, ...]) -> Layout:
     if len(bases) > 1:
         raise BadDeclaration(f"{struct.__name__} can have only one base that is a struct")
     # A base comes first and whole, padding included, as if it were an inline field.
-    fields, end, alignment = _lay_out(bases[0], enclosing) if bases else Layout({}, 0, 1)
-    alignment = max(alignment, struct._alignment)
+    inherited, end, alignment = layout_of(bases[0], enclosing) if bases else Layout({}, 0, 1)
+    fields, alignment = dict(inherited), max(alignment, struct._alignment)
     for name, annotation in _hints(struct).items():
         if name not in fields:
             field_type = type_of(annotation)
@@ -152,7 +153,7 @@ def measure(type_: t.Type, enclosing: tuple[type, ...] = ()) -> tuple[int, int]:
         case t.Cell(value):
             return measure(value)
         case t.Embedded(struct):
-            return (_lay_out(struct, enclosing) if enclosing else layout_of(struct))[1:]
+            return layout_of(struct, enclosing)[1:]
         case t.Run(item, length):
             size, alignment = measure(item, enclosing)
             return size * length, alignment

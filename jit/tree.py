@@ -7,10 +7,11 @@ Nodes compare by identity.
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property
 from typing import Any
 
+from weftline.jit import records
 from weftline.jit import types as t
 from weftline.jit.errors import Location
 
@@ -19,7 +20,7 @@ class Node:
     pass
 
 
-@dataclass(eq=False)
+@records.node
 class Local:
     """A storage slot. A Python variable has one for each type that it takes."""
 
@@ -27,24 +28,24 @@ class Local:
     type: t.Type
 
 
-@dataclass(eq=False)
+@records.node
 class Expr(Node):
     type: t.Type
 
 
-@dataclass(eq=False)
+@records.node
 class Const(Expr):
     """A number or None; or, with type STATIC, a Python object that exists only while compiling."""
 
     value: Any
 
 
-@dataclass(eq=False)
+@records.node
 class Read(Expr):
     local: Local
 
 
-@dataclass(eq=False)
+@records.node
 class Apply(Expr):
     """A primitive that cannot fail. `lower/` has a rule for each operation's name."""
 
@@ -53,14 +54,14 @@ class Apply(Expr):
     detail: Any = None
 
 
-@dataclass(eq=False)
+@records.node
 class Choice(Expr):
     condition: Expr
     if_true: Expr
     if_false: Expr
 
 
-@dataclass(eq=False)
+@records.node
 class Let(Expr):
     """Evaluates `value` once for a `body` that reads it several times."""
 
@@ -69,7 +70,7 @@ class Let(Expr):
     body: Expr
 
 
-@dataclass(eq=False)
+@records.node
 class Index(Expr):
     """`position`, wrapped if negative, and checked to lie below `extent`."""
 
@@ -79,7 +80,7 @@ class Index(Expr):
     location: Location
 
 
-@dataclass(eq=False)
+@records.node
 class Call(Expr):
     function: Function
     arguments: tuple[Expr, ...]
@@ -90,37 +91,37 @@ class Stmt(Node):
     pass
 
 
-@dataclass(eq=False)
+@records.node
 class Assign(Stmt):
     local: Local
     value: Expr
 
 
-@dataclass(eq=False)
+@records.node
 class Evaluate(Stmt):
     value: Expr
 
 
-@dataclass(eq=False)
+@records.node
 class If(Stmt):
     condition: Expr
     body: list[Stmt]
     orelse: list[Stmt]
 
 
-@dataclass(eq=False)
+@records.node
 class Repeat(Stmt):
     body: list[Stmt]
     orelse: list[Stmt]
     carried: list[Local]  # The variables that have a value when an iteration begins.
 
 
-@dataclass(eq=False)
+@records.node
 class While(Repeat):
     condition: Expr
 
 
-@dataclass(eq=False)
+@records.node
 class For(Repeat):
     """`counter` takes the values of the range. The body never assigns it."""
 
@@ -132,7 +133,7 @@ class For(Repeat):
     location: Location
 
 
-@dataclass(eq=False)
+@records.node
 class Reduce(Stmt):
     """Folds `value` into a variable that the iterations of a parallel loop share."""
 
@@ -141,7 +142,7 @@ class Reduce(Stmt):
     value: Expr
 
 
-@dataclass(eq=False)
+@records.node
 class Jump(Stmt):
     """`break` or `continue`, after the assignments that fit variables to their destination."""
 
@@ -149,20 +150,20 @@ class Jump(Stmt):
     moves: list[Stmt] = field(default_factory=list)
 
 
-@dataclass(eq=False)
+@records.node
 class Return(Stmt):
     value: Expr
     location: Location
 
 
-@dataclass(eq=False)
+@records.node
 class Raise(Stmt):
     exception: type[BaseException]
     message: str | None
     location: Location
 
 
-@dataclass(eq=False)
+@records.node
 class Function:
     """One Python function, typed for one tuple of argument types."""
 
@@ -186,12 +187,14 @@ class Function:
         return may_change_memory(self.body)
 
 
-def children(node: Node) -> Iterator[Node]:
+def children(node: Node) -> list[Node]:
+    found = []
     for value in vars(node).values():
         if isinstance(value, Node):
-            yield value
+            found.append(value)
         elif type(value) in (list, tuple):
-            yield from (item for item in value if isinstance(item, Node))
+            found += [item for item in value if isinstance(item, Node)]
+    return found
 
 
 def walk(nodes: Iterable[Node]) -> Iterator[Node]:
@@ -200,7 +203,7 @@ def walk(nodes: Iterable[Node]) -> Iterator[Node]:
     while unvisited:
         node = unvisited.pop()
         yield node
-        unvisited += [*children(node)][::-1]
+        unvisited += children(node)[::-1]
 
 
 def assigned(nodes: Iterable[Node]) -> Iterator[Local]:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+
+from weftline.jit import records
 
 WORD = 8
 
@@ -14,7 +15,7 @@ class Type:
     """Types are immutable and compare by value."""
 
 
-@dataclass(frozen=True)
+@records.value
 class Scalar(Type):
     """A number. A weak one is a Python scalar, which adopts its partner's type as in NumPy 2."""
 
@@ -44,7 +45,7 @@ class Scalar(Type):
         return self.python_type.__name__ if self.weak else self.dtype.name
 
 
-@dataclass(frozen=True)
+@records.value
 class Array(Type):
     """A strided view. Lengths and strides are values, so they never cause a recompile."""
 
@@ -57,7 +58,7 @@ class Array(Type):
         return f"{self.element}[{', '.join(':' * self.ndim) or '()'}]"
 
 
-@dataclass(frozen=True)
+@records.value
 class Tuple(Type):
     items: tuple[Type, ...]
 
@@ -65,7 +66,7 @@ class Tuple(Type):
         return f"({', '.join(map(str, self.items))})"
 
 
-@dataclass(frozen=True)
+@records.value
 class Vector(Type):
     element: Scalar
     lanes: int
@@ -78,7 +79,7 @@ class Address(Type):
     """Any type that is one machine pointer. None converts to each of them."""
 
 
-@dataclass(frozen=True)
+@records.value
 class Pointer(Address):
     target: Type
     swapped: bool = False
@@ -87,7 +88,7 @@ class Pointer(Address):
         return "object" if self.target == NONE else f"Pointer[{self.target}]"
 
 
-@dataclass(frozen=True)
+@records.value
 class Reference(Address):
     """A pointer to a `lowlevel.Struct`."""
 
@@ -97,7 +98,7 @@ class Reference(Address):
         return self.struct.__name__
 
 
-@dataclass(frozen=True)
+@records.value
 class Signature(Address):
     """A pointer to a function that follows the C calling convention."""
 
@@ -111,7 +112,7 @@ class Signature(Address):
 # The next three describe memory only. Reading one gives a pointer to it, not a copy.
 
 
-@dataclass(frozen=True)
+@records.value
 class Embedded(Type):
     struct: type
 
@@ -119,7 +120,7 @@ class Embedded(Type):
         return f"Inline[{self.struct.__name__}]"
 
 
-@dataclass(frozen=True)
+@records.value
 class Run(Type):
     item: Type
     length: int
@@ -128,7 +129,7 @@ class Run(Type):
         return f"{self.length} x {self.item}"
 
 
-@dataclass(frozen=True)
+@records.value
 class Cell(Type):
     value: Type
 
@@ -136,7 +137,7 @@ class Cell(Type):
         return f"Atomic[{self.value}]"
 
 
-@dataclass(frozen=True)
+@records.value
 class Valueless(Type):
     """A type that takes no space at run time."""
 
