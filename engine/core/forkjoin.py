@@ -5,6 +5,9 @@ that did to leave, so a loop ends even if every other worker is busy. Each seat 
 the iterations, which keeps data in the same core's cache from one launch to the next, and a thread
 that exhausts its share claims chunks from the others'. Every other launch takes its chunks in
 reverse order, and so starts with the data that the one before it left in the cache.
+
+A thread reserves the last chunk of its share as it arrives. If that were stolen, its owner would
+start the next launch on data in the thief's cache, fall behind, and be robbed again, for ever.
 """
 
 from __future__ import annotations
@@ -14,7 +17,7 @@ from weftline.engine.core.state import FIRED, Queue, Region, Share, Signal, Work
 from weftline.jit import cpython as py
 from weftline.jit import function
 from weftline.jit.abi import Context, Fault, Loop, run_serially
-from weftline.jit.lowlevel import Inline, i64, sizeof, stack, stack_array
+from weftline.jit.lowlevel import Inline, i64, sizeof, stack, stack_array, u8
 
 MAX_THREADS = 256
 _VECTOR_GRAIN = 64  # Long chunks are multiples of this, so that they end on whole vectors.
@@ -68,6 +71,7 @@ def deal(region: Region, chunks_each: i64) -> None:
         share.begin, share.end = min(seat * each, iterations), min((seat + 1) * each, iterations)
         share.chunks = -((share.begin - share.end) // region.chunk)
         share.claimed.store(0, "relaxed")
+        share.is_last_claimed.store(u8(share.chunks == 0), "relaxed")
 
 
 @function
@@ -98,25 +102,40 @@ def leave(region: Region) -> None:
 @function
 def work(region: Region, seat: i64, awaited: Signal | None, until: i64) -> i64:
     """Gives how many iterations it ran. A guest stops when `awaited` fires, or at `until`."""
-    loop, context, started, ran = region.loop, stack(Context), sync.now(), 0
+    context, started, ran = stack(Context), sync.now(), 0
     context.runner = run_serially
     for turn in range(region.threads):
         share = region.shares[(seat + turn) % region.threads]
-        while share.claimed.load("relaxed") < share.chunks and not must_go(awaited, until):
+        last, has_last = share.chunks - 1, turn == 0 and claim_last(share)
+        while share.claimed.load("relaxed") < last and not must_go(awaited, until):
             number = share.claimed.fetch_add(1, "relaxed")
-            if number >= share.chunks:
-                break
-            number = share.chunks - 1 - number if region.goes_backwards else number
-            begin = share.begin + number * region.chunk
-            # Chunks before a failed one still run, so the fault reported is the one that a serial
-            # run would have met.
-            if begin < region.failed_at.load("relaxed"):
-                end = min(begin + region.chunk, share.end)
-                ran += end - begin
-                if loop.body(loop.frame, context, begin, end) != 0:
-                    record_fault(region, begin, context.fault)
+            if number < last:
+                ran += run_chunk(region, share, number, context)
+        if has_last or (not must_go(awaited, until) and claim_last(share)):
+            ran += run_chunk(region, share, last, context)
     region.busy.fetch_add(sync.now() - started, "relaxed")
     return ran
+
+
+@function
+def claim_last(share: Share) -> bool:
+    flag = share.is_last_claimed
+    return not (flag.load("relaxed") or flag.exchange(1, "relaxed"))
+
+
+@function
+def run_chunk(region: Region, share: Share, number: i64, context: Context) -> i64:
+    """Gives how many iterations it ran."""
+    number = share.chunks - 1 - number if region.goes_backwards else number
+    begin, loop = share.begin + number * region.chunk, region.loop
+    # Chunks before a failed one still run, so the fault reported is the one that a serial run would
+    # have met.
+    if begin >= region.failed_at.load("relaxed"):
+        return 0
+    end = min(begin + region.chunk, share.end)
+    if loop.body(loop.frame, context, begin, end) != 0:
+        record_fault(region, begin, context.fault)
+    return end - begin
 
 
 @function

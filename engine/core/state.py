@@ -340,7 +340,8 @@ class Share(Struct, align=CACHE_LINE):
     begin: i64
     end: i64
     chunks: i64
-    claimed: Atomic[i64]
+    claimed: Atomic[i64]  # Of all chunks but the last.
+    is_last_claimed: Atomic[u8]
 
 
 class Region(Struct):

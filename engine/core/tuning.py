@@ -43,8 +43,10 @@ _TRIAL_LENGTH, _PARALLEL_TRIAL_PERIOD, _SERIAL_TRIAL_PERIOD = 4, 128, 1024
 _LONGEST_FOR_GUESTS = 20 * MILLISECOND  # A waiter must notice a Ctrl-C within 100 ms.
 _LONGEST_LOOK_OUT = 3 * MICROSECOND
 
-_CHUNK_TIME = 4 * MICROSECOND  # Long enough to hide the cost of claiming and starting a chunk.
-_MOST_CHUNKS_EACH = 32
+# A few short chunks let a late helper join in. More must be long: each jump to another restarts the
+# processor's prefetching, which the benchmark's saxpy shows.
+_SHORT_CHUNK, _FEW_CHUNKS = 4 * MICROSECOND, 4
+_LONG_CHUNK, _MOST_CHUNKS = 25 * MICROSECOND, 32
 
 
 class SizeClass(Struct):
@@ -152,8 +154,7 @@ def run_alone(launch: Launch, context: Context) -> bool:
 
 @function
 def run_shared(launch: Launch, context: Context, threads: i64) -> bool:
-    chunks = min(max(i64(launch.expected) // (threads * _CHUNK_TIME), 1), _MOST_CHUNKS_EACH)
-    chunks = _MOST_CHUNKS_EACH if launch.expected == 0 else chunks
+    chunks = _MOST_CHUNKS if launch.expected == 0 else chunks_in(i64(launch.expected) // threads)
     succeeded, busy, was_helped = forkjoin.run(
         launch.worker, launch.loop, threads, chunks, launch.takes_guest, context.fault
     )
@@ -169,6 +170,12 @@ def run_shared(launch: Launch, context: Context, threads: i64) -> bool:
         learn_overhead(launch.known.overhead, awake, overhead)
         learn_overhead(launch.queue.crew.scheduler.runtime.overhead, awake, overhead)
     return True
+
+
+@function
+def chunks_in(share: i64) -> i64:
+    """How many to cut a share of so many nanoseconds into."""
+    return max(1, min(share // _SHORT_CHUNK, _FEW_CHUNKS), min(share // _LONG_CHUNK, _MOST_CHUNKS))
 
 
 @function
