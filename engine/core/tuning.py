@@ -163,9 +163,10 @@ def run_shared(launch: Launch, context: Context, threads: i64) -> bool:
         return False
     learn_cost(launch.known, busy / launch.work, False)
     serial, awake = serial_time(launch), launch.awake > 0
-    # A helper that is awake and does not come has no core for now. Asking it cost next to nothing,
-    # so that is no reason to stop.
-    if serial < _ALWAYS_PARALLEL_ABOVE and (was_helped or not awake):
+    # A helper that is awake and does not come has no core for now. That is no reason to stop,
+    # unless asking cost more than help would have saved, as when the launcher had to change cores.
+    is_telling = was_helped or not awake or elapsed - busy > serial / 2
+    if serial < _ALWAYS_PARALLEL_ABOVE and is_telling:
         overhead = max(elapsed - i64(serial / threads), 1)
         learn_overhead(launch.known.overhead, awake, overhead)
         learn_overhead(launch.queue.crew.scheduler.runtime.overhead, awake, overhead)
