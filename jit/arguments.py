@@ -13,12 +13,19 @@ from weftline.jit import dispatch
 from weftline.jit import types as t
 from weftline.jit.source import Source
 
-_PYTHON_TYPES: dict[int, t.Type] = {
+_TYPES: dict[int, t.Type] = {
     dispatch.PYTHON_BOOL: t.PY_BOOL,
     dispatch.PYTHON_INT: t.PY_INT,
     dispatch.PYTHON_FLOAT: t.PY_FLOAT,
     dispatch.NOTHING: t.NONE,
 }
+passed_as: dict[type, int] = {}  # See `dispatch.Known`.
+
+
+def pass_as_struct(carrier: type, struct: type) -> None:
+    """Have kernels take an instance of exactly this `carrier` class as a pointer to its struct."""
+    key = dispatch.STRUCT | len(passed_as) << dispatch.FORMAT_SHIFT
+    _TYPES[key], passed_as[carrier] = t.Reference(struct), key
 
 
 def in_order(
@@ -47,7 +54,7 @@ def _convert(source: Source, position: int, argument: Any) -> object:
         if masked and isinstance(argument, masked.MaskedArray):
             raise TypeError(f"{describe(source, position)} is a masked array; pass its .filled()")
         return np.asarray(argument) if isinstance(argument, np.ndarray) else argument
-    if argument is None or isinstance(argument, bool):
+    if argument is None or isinstance(argument, bool) or type(argument) in passed_as:
         return argument
     if isinstance(argument, float):
         return float(argument)
@@ -90,8 +97,8 @@ def types_of(source: Source, arguments: Sequence[Any], key: bytes) -> tuple[t.Ty
                 f"kernel {source.name}() is limited to {dispatch.MAX_ARGUMENTS} arguments and "
                 f"{dispatch.MAX_WORDS} words of addresses, lengths and strides"
             )
-        if kind in _PYTHON_TYPES:
-            types.append(_PYTHON_TYPES[kind])
+        if word in _TYPES:
+            types.append(_TYPES[word])
             continue
         dtype = arguments[position].dtype
         element = _element_type(source, position, dtype)

@@ -20,7 +20,7 @@ MAX_ARGUMENTS = 64
 MAX_WORDS = 512
 
 # The low byte of a key.
-PYTHON_BOOL, PYTHON_INT, PYTHON_FLOAT, NUMPY_SCALAR, ARRAY, NOTHING = 1, 2, 3, 4, 5, 6
+PYTHON_BOOL, PYTHON_INT, PYTHON_FLOAT, NUMPY_SCALAR, ARRAY, NOTHING, STRUCT = range(1, 8)
 UNREADABLE = 0
 # Then, for NumPy's objects, three flags, the rank, and the start of the buffer's format string.
 DENSE, READ_ONLY = 1 << 8, 1 << 9
@@ -39,6 +39,7 @@ class Known(Struct):
     dict_type: PyObject
     array_type: PyObject
     numpy_scalar_type: PyObject
+    passed_as: PyObject  # {a class of carriers: the key for a pointer to its struct}
     convert: PyObject  # (kernel, arguments) -> arguments that can be read
     specialise: PyObject  # (kernel, arguments, key) -> Variant
     conclude: PyObject  # (variant, a context's bytes) -> the result, or raises the fault
@@ -177,7 +178,10 @@ def read_argument(known: Known, argument: PyObject, call: Invocation) -> i64:
     elif py.PyType_IsSubtype(type_, known.numpy_scalar_type):
         return read_buffer(argument, NUMPY_SCALAR, call)
     else:
-        return UNREADABLE
+        key = py.look_up(known.passed_as, type_)
+        if key is None:
+            return UNREADABLE
+        kind, word[0] = py.as_integer(key), cast(i64, py.payload_of(argument))
     call.words += 1
     return kind
 

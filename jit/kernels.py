@@ -25,7 +25,7 @@ class Kernel(Compilable, memory.carrier(dispatch.KernelState)):  # type: ignore[
 
     __module__ = "weftline.jit"
     # Compiled code relies on these, so they stay out of `__dict__`, which `functools.wraps` copies.
-    __slots__ = ("_arity", "_by_key", "_by_types", "_signature", "_source")
+    __slots__ = ("_arity", "_by_key", "_by_types", "_is_fixed", "_signature", "_source")
 
     def __init__(self, python_function: Callable[..., object]) -> None:
         if hasattr(self, "_by_key"):
@@ -35,6 +35,7 @@ class Kernel(Compilable, memory.carrier(dispatch.KernelState)):  # type: ignore[
         # A call with this many arguments, and no keywords, has them in order already.
         self._arity = None if code.co_kwonlyargcount else code.co_argcount
         self._signature = inspect.signature(python_function, follow_wrapped=False)
+        self._is_fixed = False
         self._by_types: dict[tuple[t.Type, ...], Variant] = {}
         self._by_key: dict[bytes, Variant] = {}
         state = memory.payload(dispatch.KernelState, self)
@@ -72,7 +73,7 @@ class Kernel(Compilable, memory.carrier(dispatch.KernelState)):  # type: ignore[
             self._forget_stale()
             variant = self._by_types.get(types) or self._find_fitting(types, key)
             if variant is None:
-                variant = self._by_types[types] = Variant(self._source, types)
+                variant = self._by_types[types] = Variant(self._source, types, self._is_fixed)
             arguments.check_writable(self._source, key, variant.writes)
             self._by_key[key] = variant
         return variant
@@ -146,6 +147,13 @@ def kernel(python_function: Callable[..., object]) -> Kernel:
     return Kernel(python_function)
 
 
+def fixed_kernel(python_function: Callable[..., object]) -> Kernel:
+    """A kernel whose globals, closure values and helpers are never rebound, so no call checks."""
+    made = Kernel(python_function)
+    made._is_fixed = True
+    return made
+
+
 @functools.cache
 def _known() -> object:
     objects = {
@@ -157,6 +165,7 @@ def _known() -> object:
         "dict_type": dict,
         "array_type": np.ndarray,
         "numpy_scalar_type": np.generic,
+        "passed_as": arguments.passed_as,
         "convert": Kernel._convert,
         "specialise": Kernel._specialise,
         "conclude": Variant.conclude,

@@ -5,6 +5,7 @@ Nothing here is checked at run time, so a mistake can crash the process. See doc
 
 from typing import cast
 
+from weftline.jit.kernels import fixed_kernel
 from weftline.jit.layout import sizeof
 from weftline.jit.library import Library
 from weftline.jit.memory import allocate, view
@@ -16,6 +17,8 @@ from weftline.jit.vocabulary import (
     Struct,
     Vector,
     bitcast,
+    checked_index,
+    costs,
     extern,
     f32,
     f64,
@@ -23,6 +26,7 @@ from weftline.jit.vocabulary import (
     i16,
     i32,
     i64,
+    independent,
     leading_zeros,
     load_vector,
     multiply_add,
@@ -52,13 +56,17 @@ __all__ = [
     "allocate",
     "bitcast",
     "cast",
+    "checked_index",
+    "costs",
     "extern",
     "f32",
     "f64",
+    "fixed_kernel",
     "i8",
     "i16",
     "i32",
     "i64",
+    "independent",
     "leading_zeros",
     "load_vector",
     "multiply_add",

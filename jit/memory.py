@@ -2,11 +2,11 @@
 
 import ctypes
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from weftline.jit import types as t
-from weftline.jit.cpython import OBJECT_HEADER
+from weftline.jit.cpython import OBJECT_HEADER, PyObject
 from weftline.jit.layout import layout_of
 
 _INTEGERS = {
@@ -14,7 +14,8 @@ _INTEGERS = {
     for kind in "iu"
     for bits in (8, 16, 32, 64)
 }
-_DEALLOC_SLOT, _NEW_SLOT = 52, 65  # Py_tp_dealloc, Py_tp_new
+_DEALLOC_SLOT, _NEW_SLOT, _MEMBERS_SLOT = 52, 65, 72  # Py_tp_dealloc, Py_tp_new, Py_tp_members
+_OBJECT_MEMBER, _INTEGER_MEMBER, _READ_ONLY = 16, 17, 1  # Py_T_OBJECT_EX, Py_T_LONGLONG
 _SUBCLASSABLE = 1 << 10  # Py_TPFLAGS_BASETYPE
 
 
@@ -69,6 +70,16 @@ class _Slot(ctypes.Structure):
     _fields_ = (("number", ctypes.c_int), ("function", ctypes.c_void_p))
 
 
+class _Member(ctypes.Structure):
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("kind", ctypes.c_int),
+        ("offset", ctypes.c_ssize_t),
+        ("flags", ctypes.c_int),
+        ("doc", ctypes.c_char_p),
+    )
+
+
 class _TypeSpec(ctypes.Structure):
     _fields_ = (
         ("name", ctypes.c_char_p),
@@ -102,22 +113,32 @@ def pin(struct_view: Any, objects: Mapping[str, object]) -> None:
         setattr(struct_view, name, id(instance))
 
 
-def carrier(struct: type, *, deallocator: int | None = None) -> Any:
+def carrier(struct: type, *, deallocator: int | None = None, shows: Sequence[str] = ()) -> Any:
     """A base class whose instances each hold a zeroed struct, out of Python's reach.
 
-    Compiled code finds it with `cpython.payload_of`, and Python with `payload`.
+    Compiled code finds it with `cpython.payload_of`, and Python with `payload`. The `i64` and
+    `PyObject` fields that it `shows` are also read-only attributes, with a leading underscore.
     """
+    members = (_Member * (len(shows) + 1))(*(_member(struct, name) for name in shows))
+    immortal(members)
     # With a `__new__` of its own, `object.__new__` cannot be used to skip a subclass's.
-    slots = (_Slot * 3)(
-        _Slot(_NEW_SLOT, ctypes.cast(ctypes.pythonapi.PyType_GenericNew, ctypes.c_void_p))
+    slots = (_Slot * 4)(
+        _Slot(_NEW_SLOT, ctypes.cast(ctypes.pythonapi.PyType_GenericNew, ctypes.c_void_p)),
+        _Slot(_MEMBERS_SLOT, ctypes.addressof(members)),
     )
     if deallocator:
-        slots[1] = _Slot(_DEALLOC_SLOT, deallocator)
+        slots[2] = _Slot(_DEALLOC_SLOT, deallocator)
     name = f"{struct.__module__}.{struct.__name__}Carrier".encode()
     size = OBJECT_HEADER + -(-layout_of(struct).size // t.WORD) * t.WORD
     spec = _TypeSpec(name, size, 0, _SUBCLASSABLE, slots)
     immortal(spec)
     return python_function("PyType_FromSpec", ctypes.py_object, ctypes.c_void_p)(ctypes.byref(spec))
+
+
+def _member(struct: type, name: str) -> _Member:
+    type_, offset = layout_of(struct).fields[name]
+    kind = {t.Reference(PyObject): _OBJECT_MEMBER, t.INT64: _INTEGER_MEMBER}[type_]
+    return _Member(f"_{name}".encode(), kind, OBJECT_HEADER + offset, _READ_ONLY)
 
 
 def payload(struct: type, instance: object) -> Any:

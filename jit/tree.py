@@ -131,6 +131,7 @@ class For(Repeat):
     step: Expr
     parallel: bool
     location: Location
+    is_independent: bool = False
 
 
 @records.node

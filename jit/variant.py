@@ -32,11 +32,13 @@ class ParallelLoop(NamedTuple):
 class Variant(memory.carrier(VariantState)):  # type: ignore[misc]
     """Its code stays loaded while anything, such as a queued operator, refers to it."""
 
-    def __init__(self, source: Source, arguments: Sequence[t.Type]) -> None:
+    def __init__(self, source: Source, arguments: Sequence[t.Type], is_fixed: bool) -> None:
         """The caller holds the compile lock."""
         from weftline.jit.pipeline import lower_kernel
 
         lowered = lower_kernel(_ENTRY, source, arguments)
+        if is_fixed:
+            lowered = lowered._replace(assumptions=[])
         image = cache.fetch(
             lowered.text, lambda: backend.compile_object(lowered.text, vectorise=True)
         )

@@ -187,3 +187,18 @@ def spin_hint() -> None:
 @extern
 def prefetch(address: object) -> None:
     """Start fetching a cache line that is about to be written. Any address is safe."""
+
+
+@extern
+def independent(count: int) -> range:
+    """A `range` whose iterations share no memory that one writes, so it vectorises unchecked."""
+
+
+@extern
+def costs(work: float) -> None:
+    """In a `prange`, says that an iteration's time follows from this number, whatever the data."""
+
+
+@extern
+def checked_index(position: int, extent: int, axis: int) -> int:
+    """A subscript as an array takes it: wrapped if negative, or else an `IndexError`."""

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from weftline.jit import tree
 from weftline.jit import types as t
 from weftline.jit.analysis.affine import Scope
+from weftline.jit.errors import CompileError
 from weftline.jit.tree import Apply, Const, Expr, Local
 
 
@@ -21,13 +22,25 @@ def plan_of(loop: tree.For) -> ParallelPlan:
     nodes = list(tree.walk(loop.body))
     own = {loop.counter, *tree.assigned(loop.body)}
     reads = (node.local for node in nodes if isinstance(node, tree.Read))
+    stated = _stated_weight(loop)
     return ParallelPlan(
         captured=[local for local in dict.fromkeys(reads) if local not in own],
         reductions={x.accumulator: x.operation for x in nodes if isinstance(x, tree.Reduce)},
         is_flat=not has_loop(loop.body),
-        is_predictable=_is_predictable(loop.body, Scope.of(loop)),
-        weight=_weight(loop.body, Scope.of(loop)),
+        is_predictable=stated is not None or _is_predictable(loop.body, Scope.of(loop)),
+        weight=stated or _weight(loop.body, Scope.of(loop)),
     )
+
+
+def _stated_weight(loop: tree.For) -> Expr | None:
+    for statement, scope in Scope.of(loop).statements(loop.body):
+        match statement:
+            case tree.Evaluate(Apply(operation="costs", operands=(work,))):
+                if found := scope.affine(work):
+                    return found.value
+                reason = "costs() takes arithmetic on variables that are set before the loop"
+                raise CompileError(reason, loop.location)
+    return None
 
 
 def has_loop(block: Sequence[tree.Stmt]) -> bool:

@@ -130,7 +130,7 @@ def _local(site: Site, shape: Expr, dtype: Expr | None = None) -> Expr:
     return Apply(array, "local", (), (lengths, site.location))
 
 
-def _loop_only(site: Site, *bounds: Expr) -> Expr:
+def loop_only(site: Site, *bounds: Expr) -> Expr:
     raise Refusal("a range can only be looped over, as in `for i in range(n)`")
 
 
@@ -141,9 +141,9 @@ RULES: dict[object, Rule] = {
     max: functools.partial(_extreme, "max"),
     min: functools.partial(_extreme, "min"),
     pow: _pow,
-    range: _loop_only,
+    range: loop_only,
     round: functools.partial(to_integer, "roundeven"),
     type: _type,
     markers.local: _local,
-    markers.prange: _loop_only,
+    markers.prange: loop_only,
 }

@@ -9,11 +9,11 @@ from weftline.jit import layout, vocabulary
 from weftline.jit import types as t
 from weftline.jit.errors import Refusal
 from weftline.jit.infer import conversions as c
-from weftline.jit.infer.builtins import Rule
+from weftline.jit.infer.builtins import Rule, loop_only
 from weftline.jit.infer.mathematics import float_operation
 from weftline.jit.infer.program import Site
 from weftline.jit.infer.promotion import join
-from weftline.jit.tree import Apply, Const, Expr, integer
+from weftline.jit.tree import Apply, Const, Expr, Index, integer
 
 _ORDERINGS = typing.get_args(vocabulary.Ordering)
 _MAX_LANES = 256
@@ -145,10 +145,18 @@ def _leading_zeros(site: Site, value: Expr, /) -> Expr:
     return Apply(value.type, "intrinsic", (value, c.constant(False)), "ctlz")
 
 
+def _checked_index(site: Site, position: Expr, extent: Expr, axis: Expr, /) -> Expr:
+    number = c.static(c.as_index(axis), "the axis")
+    return Index(t.PY_INT, c.as_index(position), c.as_index(extent), number, site.location)
+
+
 RULES: dict[object, Rule] = {
     typing.cast: _cast,
     layout.sizeof: _sizeof,
     vocabulary.bitcast: _bitcast,
+    vocabulary.checked_index: _checked_index,
+    vocabulary.costs: lambda site, work, /: Apply(t.NONE, "costs", (c.convert(work, t.FLOAT64),)),
+    vocabulary.independent: loop_only,
     vocabulary.leading_zeros: _leading_zeros,
     vocabulary.load_vector: _load_vector,
     vocabulary.multiply_add: lambda site, x, y, z, /: float_operation(

@@ -4,7 +4,7 @@ import ast
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from weftline.jit import markers, tree
+from weftline.jit import markers, tree, vocabulary
 from weftline.jit import types as t
 from weftline.jit.errors import CompileError, Refusal, blaming
 from weftline.jit.infer import conversions as c
@@ -28,6 +28,7 @@ from weftline.jit.tree import Const, Expr, Local, Stmt
 
 # A loop's body is typed a few times for each time that the loop around it is.
 _MAX_TRIPS = 4096
+_RANGES = (range, markers.prange, vocabulary.independent)
 
 
 def type_function(program: Program, source: Source, arguments: Sequence[t.Type]) -> tree.Function:
@@ -222,9 +223,9 @@ class _Statements:
 
     def _for(self, site: Site, node: ast.For) -> None:
         with self.types.at(node.iter):
-            parallel, (start, stop, step) = self._range(site, node.iter)
+            kind, (start, stop, step) = self._range(site, node.iter)
         # A prange inside another is an ordinary loop: the outer one already has the threads.
-        parallel = parallel and not any(loop.parallel for loop in self.loops)
+        parallel = kind is markers.prange and not any(loop.parallel for loop in self.loops)
         counter = Local("counter", t.PY_INT)
 
         def begin() -> None:
@@ -239,13 +240,14 @@ class _Statements:
         statement = tree.For(
             loop.body, [], slots_of(head), counter, start, stop, step, parallel, site.location
         )
+        statement.is_independent = kind is vocabulary.independent
         self.output.append(statement)
         self._join(self._branch(head, node.orelse, statement.orelse) + loop.breaks)
 
-    def _range(self, site: Site, node: ast.expr) -> tuple[bool, list[Expr]]:
+    def _range(self, site: Site, node: ast.expr) -> tuple[object, list[Expr]]:
         callee = self.types.value(node.func) if isinstance(node, ast.Call) else None
         kind = callee.value if isinstance(callee, Const) else None
-        if not isinstance(node, ast.Call) or (kind is not range and kind is not markers.prange):
+        if not isinstance(node, ast.Call) or not any(kind is known for known in _RANGES):
             raise Refusal("a `for` loop goes over range() or jit.prange()")
         if node.keywords or not 1 <= len(node.args) <= 3:
             raise Refusal("a range takes one to three integers")
@@ -253,4 +255,4 @@ class _Statements:
         if len(bounds) == 1:
             bounds.insert(0, tree.integer(0))
         step = places.checked_step(site, bounds[2]) if len(bounds) == 3 else tree.integer(1)
-        return kind is markers.prange, [*bounds[:2], step]
+        return kind, [*bounds[:2], step]

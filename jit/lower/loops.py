@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from weftline.jit import tree
 from weftline.jit.analysis.bounds import Guard, guards_of
+from weftline.jit.lower import hints
 from weftline.jit.lower.values import I64, Builder, Value
 
 if TYPE_CHECKING:
@@ -43,7 +44,8 @@ def lower_while(body: Body, loop: tree.While) -> None:
 def lower_for(body: Body, loop: tree.For) -> None:
     values, count = evaluate_range(body, loop)
     after = body.builder.append_basic_block("after")
-    iterate(body, loop, values, I64(0), count, after)
+    with hints.independent(body.builder) if loop.is_independent else contextlib.nullcontext():
+        iterate(body, loop, values, I64(0), count, after)
     _finish(body, loop, after)
 
 
@@ -78,8 +80,10 @@ def iterate(
         for guard in guards:
             lasts, shifts[guard.subscript] = _evaluate_guard(body, guard)
             safe = b.intrinsic("umin", safe, lasts)
+        hint = hints.streaming(b) if body.module.only_streams else contextlib.nullcontext()
+        stop = b.add(outer.value, safe, flags=["nsw"])
         with b.if_else(b.icmp_signed(">", safe, I64(0)), likely=True) as (unchecked, checked):
-            with unchecked, counting(b, outer.value, b.add(outer.value, safe, flags=["nsw"])) as k:
+            with unchecked, hint, counting(b, outer.value, stop) as k:
                 body.shifts |= shifts
                 run(k.value)
                 for index in shifts:

@@ -33,7 +33,7 @@ class Module:
         """A kernel wants `inline_all`, since a call left in a loop keeps it from vectorising."""
         self._module = ir.Module()
         self._inline_all = inline_all
-        self._uses_widest_vectors = False
+        self.only_streams = True
         self._functions: dict[tree.Function, Value] = {}
         self.sites: list[FaultSite] = []
         self.notes: dict[str, Location] = {}  # The symbol of each parallel loop's notes.
@@ -47,7 +47,7 @@ class Module:
     def add_kernel_entry(self, symbol: str, kernel: tree.Function) -> None:
         """The entry point that `abi.py` describes."""
         entry = ir.Function(self._module, ir.FunctionType(I32, [POINTER, POINTER]), symbol)
-        self._uses_widest_vectors = not only_streams(kernel)
+        self.only_streams = only_streams(kernel)
         self._choose_vector_width(entry)
         (frame, context), b = entry.args, Builder(entry)
         arguments = b.fetch_words(frame, _parameter_types(kernel))
@@ -100,7 +100,7 @@ class Module:
         return function
 
     def _choose_vector_width(self, function: Value) -> None:
-        if self._uses_widest_vectors:  # llvmlite's own `add` refuses string attributes.
+        if not self.only_streams:  # llvmlite's own `add` refuses string attributes.
             set.add(function.attributes, '"prefer-vector-width"="512"')
 
     @contextlib.contextmanager

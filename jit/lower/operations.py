@@ -220,6 +220,12 @@ def _prefetch(b: Builder, node: Apply, address: Parts) -> Parts:
 
 # Threads
 
+
+@_rule
+def _costs(b: Builder, node: Apply, work: Parts) -> Parts:
+    return []  # It is for `analysis/parallel.py`.
+
+
 _UPDATES = {"exchange": "xchg", "fetch_add": "add", "fetch_and": "and", "fetch_or": "or"}
 _IF_EXCHANGE_FAILS = {"release": "monotonic", "acq_rel": "acquire"}
 
