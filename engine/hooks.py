@@ -1,28 +1,43 @@
-"""What a layer on top of the engine needs from it. See docs/hooks.md."""
+"""What a layer on top of the engine needs from it. See docs/layers.md."""
 
 import contextlib
 import contextvars
+import ctypes
 import time
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from weftline.engine import compiled
+from weftline.engine.core import layers
 from weftline.engine.couriers import call_back
 from weftline.engine.device import Device, cpu
 from weftline.engine.naming import name_of
 from weftline.engine.options import check_integer
 from weftline.engine.variables import Var
 
+if TYPE_CHECKING:
+    from weftline.engine.graphs import Graph
+
 __all__ = [
     "Allocation",
     "AllocationEvent",
     "OperatorEvent",
     "add_listener",
+    "capturing",
     "current_scope",
+    "empty_var",
     "name_scope",
     "pass_over",
     "remove_listener",
 ]
+
+empty_var: Callable[[], Var] = compiled.library.builtins(
+    layers.empty_var, "empty_var", "empty_var()\n--\n\n`Var(empty=True)`, many times faster."
+).bound_to(Var)
+
+capturing: Callable[[], "Graph | None"] = compiled.library.builtins(
+    layers.capturing, "capturing", "capturing()\n--\n\nThe graph that this thread records, or None."
+).bound_to(ctypes.addressof(compiled.runtime))
 
 
 class OperatorEvent(NamedTuple):

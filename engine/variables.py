@@ -36,7 +36,7 @@ class Var(compiled.carrier(Variable, deallocate_var)):  # type: ignore[misc]
 
     @property
     def name(self) -> str | None:
-        return self._name
+        return getattr(self, "_name", None)  # `hooks.empty_var` leaves it unset.
 
     @property
     def version(self) -> int:
@@ -50,7 +50,7 @@ class Var(compiled.carrier(Variable, deallocate_var)):  # type: ignore[misc]
         return not any(x.pending_writes and x.engine not in left_in_parent for x in states)
 
     def __repr__(self) -> str:
-        return f"<Var at {id(self):#x}>" if self._name is None else f"<Var {self._name!r}>"
+        return f"<Var at {id(self):#x}>" if self.name is None else f"<Var {self.name!r}>"
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a Var cannot be copied or pickled: the copy would order nothing")
