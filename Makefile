@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-PACKAGES := engine jit tools
+PACKAGES := engine jit ops tools
 
 .PHONY: demo test lint bench tsan clean
 

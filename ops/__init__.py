@@ -1,0 +1,27 @@
+"""Arrays with NumPy's semantics, computed asynchronously on the engine. See docs/arrays.md.
+
+The operators are whatever the modules of `operators/` declare. docs/operators.md lists them.
+"""
+
+import typing as _typing
+
+from weftline import engine as _engine
+from weftline.engine import waitall
+from weftline.ops import declaration as _declaration
+from weftline.ops import methods as _methods
+from weftline.ops import operators as _operators
+from weftline.ops.exchange import array, from_dlpack, from_numpy
+from weftline.ops.ndarray import NDArray
+from weftline.ops.storage import empty_pool, memory_stats
+
+__all__ = ["NDArray", "array", "empty_pool", "from_dlpack", "from_numpy", "memory_stats", "waitall"]
+
+_engine.hooks.pass_over(__name__)
+_operators.load_all()
+_methods.attach(_declaration.operators.values())
+globals().update(_declaration.functions_by_name())
+__all__.extend(_declaration.functions_by_name())
+
+if _typing.TYPE_CHECKING:
+
+    def __getattr__(name: str) -> _declaration.Function: ...

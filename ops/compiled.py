@@ -1,0 +1,50 @@
+"""Loads the compiled part of `ops`, and hands it the Python objects that it needs."""
+
+from pathlib import Path
+
+from weftline import engine
+from weftline.jit import arguments, memory
+from weftline.jit.cpython import OBJECT_HEADER
+from weftline.jit.lowlevel import Library
+from weftline.ops.core import arrays, dispatch, launch, pieces, pool, state, tasks
+
+library = Library(
+    [
+        *(dispatch.call, launch.launch, pool.empty, pieces.locate),
+        *(arrays.allocate, arrays.view, arrays.address, arrays.deallocate),
+        *(tasks.open_task, tasks.close_task, tasks.deallocate),
+    ],
+    decided_by=[Path(state.__file__).parent],
+)
+
+ArrayCarrier = memory.carrier(
+    state.Array, deallocator=library.address(arrays.deallocate), shows=("layout", "holder")
+)
+_Task = memory.carrier(state.Task, deallocator=library.address(tasks.deallocate))
+arguments.pass_as_struct(_Task, state.Task)
+
+_owner = memory.carrier(state.Runtime)()
+memory.immortal(_owner)
+runtime, RUNTIME_ADDRESS = memory.payload(state.Runtime, _owner), id(_owner) + OBJECT_HEADER
+memory.pin(
+    runtime,
+    {
+        "none": None,
+        "task_type": _Task,
+        "int_type": int,
+        "float_type": float,
+        "out_name": "out",
+        "push": engine.push,
+        "empty_var": engine.hooks.empty_var,
+        "capturing": engine.hooks.capturing,
+    },
+)
+runtime.open_task = library.address(tasks.open_task)
+runtime.close_task = library.address(tasks.close_task)
+runtime.locate = library.address(pieces.locate)
+
+allocate = library.builtins(arrays.allocate, "allocate").bound_to(_owner)
+view = library.builtins(arrays.view, "view").bound_to(_owner)
+address = library.builtins(arrays.address, "address").bound_to(_owner)
+launcher = library.builtins(launch.launch, "launch")
+empty_pool = library.callable(pool.empty, release_gil=True)

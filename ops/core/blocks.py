@@ -1,0 +1,61 @@
+"""A block has memory from its first use until its last user lets go.
+
+A large block gets memory only when a kernel that uses it starts, and a kernel lets go of it as it
+ends. So however far the caller runs ahead, a program takes the memory that it would take running in
+order, and reuses what is still in the cache. A small block is handled by the pusher alone, which
+keeps its count on one core. None of this needs the GIL, or sets an exception.
+"""
+
+from __future__ import annotations
+
+from typing import cast
+
+from weftline.jit import cpython as py
+from weftline.jit import function
+from weftline.jit.lowlevel import i64, sizeof
+from weftline.ops.core import pool as pools
+from weftline.ops.core.state import Block, Bytes, Pool
+
+_LARGEST_SMALL = 512
+
+
+@function
+def create(pool: Pool | None, nbytes: i64, data: Bytes | None) -> Block | None:
+    block = cast(Block | None, py.malloc(sizeof(Block)))
+    if block is not None:
+        block.pool, block.nbytes = pool, nbytes
+        if pool is not None and not is_large(block):
+            data = pools.take(pool, nbytes)
+        block.users.store(1, "relaxed")
+        block.data.store(data, "relaxed")
+    return block
+
+
+@function
+def is_large(block: Block) -> bool:
+    return block.nbytes > _LARGEST_SMALL and block.pool is not None
+
+
+@function
+def memory_of(block: Block) -> Bytes | None:
+    """Gives None if there is none to be had. Two readers may be the first to ask."""
+    if block.data.load("acquire") is None and block.pool is not None:
+        memory = pools.take(block.pool, block.nbytes)
+        if memory is not None and not block.data.compare_exchange(None, memory, "acq_rel"):
+            pools.give_back(block.pool, memory, block.nbytes)
+    return block.data.load("acquire")
+
+
+@function
+def use(block: Block) -> Block:
+    block.users.fetch_add(1, "relaxed")
+    return block
+
+
+@function
+def let_go(block: Block | None) -> None:
+    if block is not None and block.users.fetch_add(-1, "acq_rel") == 1:
+        memory = block.data.load("relaxed")
+        if block.pool is not None and memory is not None:
+            pools.give_back(block.pool, memory, block.nbytes)
+        py.free(block)

@@ -1,0 +1,136 @@
+"""Following a plan: making the result and a task, and pushing the kernel."""
+
+from __future__ import annotations
+
+from typing import cast
+
+from weftline.jit import cpython as py
+from weftline.jit import function
+from weftline.jit.cpython import Maybe, PyObject
+from weftline.jit.lowlevel import Pointer, bitcast, i32, i64, stack_array
+from weftline.ops.core import arrays, blocks
+from weftline.ops.core.state import Array, Bounds, Bytes, Plan, Slot, Task
+
+_MOST_OPTIONS = 8
+_POSITIONAL = 3  # The kernel, its reads and its writes.
+
+
+@function
+def launch(owner: PyObject, operands: Pointer[PyObject], count: i64) -> Maybe:
+    """A plan's builtin. The caller vouches that the operands have the layouts it was made for."""
+    plan = cast(Plan, py.payload_of(owner))
+    if not suits(plan, operands):
+        return py.PyObject_Vectorcall(plan.detour, operands, count, None)
+    if plan.has_out:
+        result: Maybe = py.retain(operands[plan.inputs])
+    else:
+        result = arrays.create(plan.runtime, plan.layout, plan.pool, plan.nbytes)
+    carrier = None if result is None else py.PyType_GenericAlloc(plan.runtime.task_type, 0)
+    if result is not None and carrier is not None:
+        task = cast(Task, py.payload_of(carrier))
+        task.plan = cast(Plan, py.payload_of(py.retain(owner)))
+        if fill(task, arrays.state_of(result), operands) and push(task):
+            py.Py_DecRef(carrier)
+            return result
+    py.Py_DecRef(carrier)
+    py.Py_DecRef(result)
+    return None
+
+
+@function
+def suits(plan: Plan, operands: Pointer[PyObject]) -> bool:
+    """It sets no exception."""
+    for position in range(plan.inputs):
+        operand, bounds = operands[position], plan.bounds[1 + position]
+        type_ = py.type_of(operand)
+        if type_ is plan.runtime.int_type:
+            overflow = stack_array(i32, 1)
+            value = py.PyLong_AsLongLongAndOverflow(operand, overflow)
+            if overflow[0] or not bounds.least <= value <= bounds.most:
+                return False
+        elif type_ is plan.runtime.array_type and plan.has_out:
+            out = arrays.state_of(operands[plan.inputs])
+            if would_spoil(plan, out, arrays.state_of(operand), bounds):
+                return False
+    return True
+
+
+@function
+def would_spoil(plan: Plan, out: Array, source: Array, bounds: Bounds) -> bool:
+    """Whether writing the result might change an element of an input before it is read."""
+    distance = source.offset - out.offset
+    if source.block is not out.block:
+        if source.block.pool is not None and out.block.pool is not None:
+            return False
+        # A NumPy array can alias anything that has memory already.
+        distance += address_of(source) - address_of(out)
+    if distance == 0 and source.layout is out.layout and plan.may_overwrite:
+        return False
+    written = plan.bounds[0]
+    return distance + bounds.least < written.most and written.least < distance + bounds.most
+
+
+@function
+def address_of(array: Array) -> i64:
+    return cast(i64, array.block.data.load("relaxed"))
+
+
+@function
+def fill(task: Task, result: Array, operands: Pointer[PyObject]) -> bool:
+    plan = task.plan
+    is_partial = plan.nbytes != result.block.nbytes  # The rest of the block must have a value.
+    task.reads = reads = py.PyTuple_New(plan.array_inputs + is_partial)
+    task.writes = writes = py.PyTuple_New(1 + plan.updates_first)
+    if reads is None or writes is None:
+        return False
+    task.count, listed = 1 + plan.inputs, 0
+    place_array(task.slots[0], result)
+    for position in range(plan.inputs):
+        operand, slot = operands[position], task.slots[1 + position]
+        type_ = py.type_of(operand)
+        if type_ is plan.runtime.array_type:
+            place_array(slot, arrays.state_of(operand))
+            py.PyTuple_SetItem(reads, listed, py.retain(arrays.state_of(operand).holder))
+            listed += 1
+        elif type_ is plan.runtime.float_type:
+            place_number(slot, bitcast(i64, py.PyFloat_AsDouble(operand)))
+        else:
+            place_number(slot, py.as_integer(operand))
+    py.PyTuple_SetItem(writes, 0, py.retain(result.holder))
+    if is_partial:
+        py.PyTuple_SetItem(reads, listed, py.retain(result.holder))
+    if plan.updates_first:
+        py.PyTuple_SetItem(writes, 1, py.retain(arrays.state_of(operands[0]).holder))
+    return True
+
+
+@function
+def place_array(slot: Slot, array: Array) -> None:
+    slot.block, slot.word = blocks.use(array.block), array.offset
+    slot.is_large = blocks.is_large(array.block)
+    memory = array.block.data.load("acquire")
+    if memory is not None:
+        slot.data = memory + array.offset
+
+
+@function
+def place_number(slot: Slot, bits: i64) -> None:
+    slot.word, slot.data = bits, cast(Bytes, slot)
+
+
+@function
+def push(task: Task) -> bool:
+    plan, runtime = task.plan, task.plan.runtime
+    graph = py.call(runtime.capturing, None)
+    task.runs_once = graph is runtime.none
+    arguments = py.PyTuple_New(1) if py.succeeded(graph) else None
+    if arguments is None:
+        return False
+    py.PyTuple_SetItem(arguments, 0, py.retain(py.carrier_of(task)))
+    passed = stack_array(Maybe, _POSITIONAL + _MOST_OPTIONS)
+    passed[0], passed[1], passed[2], passed[3] = plan.kernel, task.reads, task.writes, arguments
+    for position in range(1, py.PyTuple_Size(plan.option_values)):
+        passed[_POSITIONAL + position] = py.PyTuple_GetItem(plan.option_values, position)
+    outcome = py.PyObject_Vectorcall(runtime.push, passed, _POSITIONAL, plan.option_names)
+    py.Py_DecRef(arguments)
+    return py.succeeded(outcome)

@@ -1,0 +1,106 @@
+"""A device's memory: a stack of spare pieces for each size, with the system's allocator behind it.
+
+The piece given back last is taken first, since it is the likeliest to be in a cache. None of this
+needs the GIL, or sets an exception.
+"""
+
+# mypy: disable-error-code="empty-body"
+
+from __future__ import annotations
+
+import mmap
+from typing import cast
+
+from weftline.jit import cpython as py
+from weftline.jit import function
+from weftline.jit.lowlevel import Pointer, extern, i32, i64, leading_zeros, sizeof, stack_array
+from weftline.ops.core.state import SIZE_CLASSES, Bytes, Pool, Spare
+
+ALIGNMENT = 64
+_HUGE_PAGE = 2**21
+_USE_HUGE_PAGES = getattr(mmap, "MADV_HUGEPAGE", 0)  # Only Linux has it.
+
+
+@extern
+def madvise(start: object, length: i64, advice: i32) -> i32: ...
+
+
+@function
+def size_class(nbytes: i64) -> tuple[i64, i64]:
+    """Its number and its size. There are four to each power of two."""
+    last = max(nbytes, 1) - 1
+    shift = 61 - leading_zeros(last | 4 * ALIGNMENT)
+    return 4 * (shift - 6) + (last >> shift), (last >> shift) + 1 << shift
+
+
+@function
+def take(pool: Pool, nbytes: i64) -> Bytes | None:
+    number, size = size_class(nbytes)
+    lock(pool)
+    spare = pool.spares[number]
+    if spare is not None:
+        pool.spares[number] = spare.next
+        pool.spare_bytes -= size
+    unlock(pool)
+    memory = cast(Bytes | None, spare) or allocate(size)
+    if memory is None:
+        empty(pool)
+        memory = allocate(size)
+    if memory is not None:
+        pool.used_bytes.fetch_add(size, "relaxed")
+    return memory
+
+
+@function
+def allocate(size: i64) -> Bytes | None:
+    if size < 2 * _HUGE_PAGE or not _USE_HUGE_PAGES:
+        return cast(Bytes | None, py.aligned_alloc(ALIGNMENT, size))
+    memory = py.aligned_alloc(_HUGE_PAGE, size + -size % _HUGE_PAGE)
+    if memory is not None:
+        madvise(memory, size, _USE_HUGE_PAGES)
+    return cast(Bytes | None, memory)
+
+
+@function
+def give_back(pool: Pool, memory: Bytes, nbytes: i64) -> None:
+    """A full pool is emptied, so that sizes which a program has stopped using do not linger."""
+    number, size = size_class(nbytes)
+    pool.used_bytes.fetch_add(-size, "relaxed")
+    if size > pool.most_spare_bytes:
+        py.free(memory)
+        return
+    lock(pool)
+    while pool.spare_bytes + size > pool.most_spare_bytes:
+        unlock(pool)
+        empty(pool)
+        lock(pool)
+    spare = cast(Spare, memory)
+    spare.next, pool.spares[number] = pool.spares[number], spare
+    pool.spare_bytes += size
+    unlock(pool)
+
+
+@function
+def empty(pool: Pool) -> None:
+    spares = cast(Pointer[Spare | None], stack_array(object, SIZE_CLASSES))
+    lock(pool)
+    py.memcpy(spares, pool.spares, SIZE_CLASSES * sizeof(object))
+    py.memset(pool.spares, 0, SIZE_CLASSES * sizeof(object))
+    pool.spare_bytes = 0
+    unlock(pool)
+    for number in range(SIZE_CLASSES):
+        spare = spares[number]
+        while spare is not None:
+            done, spare = spare, spare.next
+            py.free(done)
+
+
+@function
+def lock(pool: Pool) -> None:
+    while pool.is_locked.exchange(1, "acquire"):
+        py.sched_yield()
+
+
+@function
+def unlock(pool: Pool) -> None:
+    pool.is_locked.store(0, "release")

@@ -1,0 +1,127 @@
+"""The structs behind arrays and their pending operators.
+
+A `PyObject` field is a counted reference in an array or a task. Elsewhere it is borrowed from the
+Python object that holds the struct.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Annotated, TypeAlias
+
+from weftline.jit.cpython import Maybe, PyObject
+from weftline.jit.lowlevel import Atomic, Inline, Length, Pointer, Struct, i32, i64, u8
+
+MOST_OPERANDS = 8  # Of one kernel, with its result.
+SIZE_CLASSES = 192
+
+Bytes: TypeAlias = Pointer[u8]
+
+
+class Spare(Struct):
+    """The start of memory that is waiting to be reused."""
+
+    next: Spare | None
+
+
+class Pool(Struct, align=64):
+    """One device's memory. See `pool.py`."""
+
+    is_locked: Atomic[i32]  # Guards the next two.
+    spare_bytes: i64
+    spares: Annotated[Pointer[Spare | None], Length(SIZE_CLASSES)]
+    most_spare_bytes: i64
+    used_bytes: Atomic[i64]
+
+
+class Block(Struct):
+    """The memory that an array and its views share. See `blocks.py`."""
+
+    users: Atomic[i64]  # Arrays, and tasks that may still run.
+    data: Atomic[Bytes | None]
+    nbytes: i64
+    pool: Pool | None  # None for memory that a NumPy array owns.
+
+
+class Array(Struct):
+    """Inside an `NDArray`. Constant."""
+
+    block: Block
+    offset: i64  # In bytes, of the element whose indices are all zero.
+    layout: Maybe
+    holder: PyObject  # For the engine: the block's Var, or the NumPy array that owns its memory.
+
+
+class Bounds(Struct):
+    """For an array, its bytes relative to its offset. For an `int`, the values that it may have."""
+
+    least: i64
+    most: i64
+
+
+class Plan(Struct):
+    """How to push one kernel for operands of certain layouts. Constant."""
+
+    runtime: Runtime
+    kernel: PyObject
+    settings: object  # A struct that only the kernel knows.
+    option_names: PyObject  # Tuples, of the keywords of the push. The first name is "args".
+    option_values: PyObject
+    layout: PyObject  # Of the result.
+    pool: Pool
+    nbytes: i64  # Of the result, or -1 if the kernel leaves gaps in it.
+    has_out: bool  # The last operand is the result.
+    inputs: i64
+    array_inputs: i64
+    updates_first: bool  # The kernel also writes its first input.
+    may_overwrite: bool  # The result may be an input, laid out in just the same way.
+    bounds: Annotated[Pointer[Inline[Bounds]], Length(MOST_OPERANDS)]  # In the order of the slots.
+    detour: PyObject  # Takes the operands instead if they are out of bounds, or overlap the result.
+
+
+class Slot(Struct):
+    """One operand of a task."""
+
+    word: i64  # The array's offset, or the number's bits.
+    data: Bytes  # Null until the block has memory. For a number, the slot's own address.
+    block: Block | None  # None for a number, and once the task has let go of it.
+    is_large: bool
+
+
+class Task(Struct):
+    """The one argument of every kernel. The result is in the first slot, and the inputs follow."""
+
+    plan: Plan
+    count: i64
+    runs_once: bool  # It is no part of a captured graph.
+    reads: Maybe
+    writes: Maybe
+    slots: Annotated[Pointer[Inline[Slot]], Length(MOST_OPERANDS)]
+
+
+class Operator(Struct):
+    """Inside a `declaration.Operator`."""
+
+    runtime: Runtime
+    arity: i64
+    runners: PyObject  # See `dispatch.py`.
+    resolve: PyObject
+
+
+class Runtime(Struct):
+    """What all arrays share. Its objects are immortal."""
+
+    none: PyObject
+    array_type: PyObject
+    task_type: PyObject
+    int_type: PyObject
+    float_type: PyObject
+    out_name: PyObject
+    push: PyObject
+    empty_var: PyObject
+    capturing: PyObject
+
+    # Kernels call these through pointers, so that each need not compile them again.
+    open_task: Callable[[Task], bool]
+    close_task: Callable[[Task], None]
+    locate: Callable[[Task, i64, Pointer[Bytes]], tuple[i64, i64]]

@@ -1,0 +1,212 @@
+"""Declaring an operator, from which its function, its methods and its place in opperf derive.
+
+The declaration is a rule: a function that takes the layouts of the operands and then the other
+arguments, checks them, and gives a `Step`. It runs once for each kind of call.
+"""
+
+from __future__ import annotations
+
+import inspect
+import textwrap
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
+
+import numpy as np
+
+from weftline.engine import Device
+from weftline.jit import memory
+from weftline.ops import compiled, exchange, layouts, mapping
+from weftline.ops.core import dispatch, state
+from weftline.ops.layouts import Layout
+from weftline.ops.steps import Runner, Step
+
+if TYPE_CHECKING:
+    from weftline.ops.ndarray import NDArray
+
+Rule: TypeAlias = Callable[..., Step]
+Function: TypeAlias = Callable[..., "NDArray"]
+
+_MOST_RUNNERS = 1024  # For one operator. A program that keeps changing shapes must not leak.
+_PLAIN = (type(None), bool, int, float, str, type, np.dtype, Device)
+_OUT = inspect.Parameter("out", inspect.Parameter.KEYWORD_ONLY, default=None)
+
+operators: dict[str, Operator] = {}
+
+
+def declare(
+    arity: int,
+    *,
+    name: str | None = None,
+    method: bool = False,
+    syntax: str | None = None,
+    aliases: tuple[str, ...] = (),
+    takes_numbers: bool = False,
+    takes_out: bool = True,
+    reference: Callable[..., Any] | None = None,
+    sample: Mapping[str, object] | None = None,
+) -> Callable[[Rule], Function]:
+    """Make a rule, whose first `arity` parameters are the operands, into an operator's function.
+
+    With `method` it is also a method of NDArray, and `syntax="add"` makes it `+`. Unless it
+    `takes_numbers`, Python's become arrays; if it does, an operand may also be None. A rule with no
+    parameter `out` still `takes_out`, through a copy. `reference` is the NumPy function to compare
+    with, by default the one of that name, and `sample` is opperf's input for it.
+    """
+
+    def register(rule: Rule) -> Function:
+        operator = Operator(name or rule.__name__, rule, arity, takes_numbers, takes_out)
+        operator.is_method, operator.syntax, operator.aliases = method, syntax, aliases
+        operator.reference = reference or getattr(np, operator.name, None)
+        operator.sample = sample or {}
+        if not operator.name.startswith("_"):
+            operators[operator.name] = operator
+        return operator.function
+
+    return register
+
+
+def functions_by_name() -> dict[str, Function]:
+    """Those at the top of `ops`, which one declared as "random.normal" is not."""
+    spellings = ((name, each) for each in operators.values() for name in (each.name, *each.aliases))
+    return {name: operator.function for name, operator in spellings if "." not in name}
+
+
+class Operator(memory.carrier(state.Operator)):  # type: ignore[misc]
+    """`function` is a builtin that runs `core/dispatch.py`. Its `__self__` is this object."""
+
+    is_method: bool
+    syntax: str | None
+    aliases: tuple[str, ...]
+    reference: Callable[..., Any] | None
+    sample: Mapping[str, object]
+
+    def __init__(
+        self, name: str, rule: Rule, arity: int, takes_numbers: bool, takes_out: bool
+    ) -> None:
+        self.name, self.rule, self.arity, self._takes_numbers = name, rule, arity, takes_numbers
+        self.summary = inspect.cleandoc(rule.__doc__ or "")
+        parameters = inspect.signature(rule).parameters
+        self._rule_takes_out = "out" in parameters
+        bare = [each.replace(annotation=each.empty) for each in parameters.values()]
+        adds_out = takes_out and not self._rule_takes_out
+        self.signature = inspect.Signature([*bare, _OUT] if adds_out else bare)
+        self._runners: dict[tuple[object, ...], Runner] = {}
+        self._resolve = self.resolve
+
+        fields = memory.payload(state.Operator, self)
+        fields.runtime, fields.arity = compiled.RUNTIME_ADDRESS, arity
+        fields.runners, fields.resolve = id(self._runners), id(self._resolve)
+        memory.immortal(self)
+        short = name.rpartition(".")[2].lstrip("_")
+        doc = f"{short}{self.signature}\n--\n\n{self.summary}"
+        self.function: Function = compiled.library.builtins(dispatch.call, short, doc).bound_to(
+            self
+        )
+        self.function.__module__ = "weftline.ops"
+
+    def resolve(self, /, *args: Any, **kwargs: Any) -> NDArray:
+        """Take a call that has no runner, or whose arguments have to be converted."""
+        try:
+            bound = self.signature.bind(*args, **kwargs)
+        except TypeError as error:
+            raise TypeError(f"{self.name}(): {error}") from None
+        bound.apply_defaults()
+        out = bound.arguments.pop("out", None)
+        names = [*bound.arguments]
+        given = [bound.arguments[name] for name in names[: self.arity]]
+        parameters = {name: bound.arguments[name] for name in names[self.arity :]}
+        operands = given
+        try:
+            if not (out is None or exchange.is_array(out)):
+                raise TypeError(f"out must be an NDArray, got {type(out).__name__}")
+            operands = self._convert(given, out)
+            outs = [] if out is None else [out]
+            key = (*map(_kind_of, operands + outs), *map(_frozen, parameters.values()), False)
+            runner = self._runner_for(key, operands, parameters, out)
+        except (TypeError, ValueError, IndexError, OverflowError) as error:
+            self._blame(error, operands, out)
+        if all(a is b for a, b in zip(operands, given, strict=True)):
+            self._remember_call(args, kwargs, runner)
+        return runner(*operands, *outs)
+
+    def step(self, *inputs: Layout | None, out: Layout | None = None, **parameters: Any) -> Step:
+        if out is None:
+            return self.rule(*inputs, **parameters)
+        layouts.common_device([out, *filter(None, inputs)])
+        if self._rule_takes_out:
+            return self.rule(*inputs, out=out, **parameters)
+        if "device" in parameters:
+            parameters["device"] = parameters["device"] or out.device
+        result, compute = self.rule(*inputs, **parameters)
+        mapping.check_out(out, result.shape, result.dtype)
+        copy = mapping.copy_step(result, out, has_out=True).run
+        return Step(out, lambda *operands: copy(compute(*operands[:-1]), operands[-1]))
+
+    def _convert(self, given: list[Any], out: Any) -> list[Any]:
+        device = next((each.device for each in [*given, out] if exchange.is_array(each)), None)
+        return [as_operand(each, device, self._takes_numbers) for each in given]
+
+    def _runner_for(
+        self, key: tuple[object, ...], operands: list[Any], parameters: dict[str, Any], out: Any
+    ) -> Runner:
+        is_plain = all(map(_is_plain, map(_frozen, parameters.values())))
+        runner = self._runners.get(key) if is_plain else None
+        if runner is None:
+            inputs = [None if each is None else exchange.layout_of(each) for each in operands]
+            runner = self.step(*inputs, out=None if out is None else out._layout, **parameters).run
+            if is_plain:
+                self._remember(key, runner)
+        return runner
+
+    def _remember_call(self, args: tuple[Any, ...], kwargs: dict[str, Any], runner: Runner) -> None:
+        """Under the key of `core/dispatch.py`, if it can find the operands in such a call."""
+        others = dict(kwargs)
+        outs = [_kind_of(others.pop("out"))] if [*kwargs][-1:] == ["out"] else []
+        parameters = (*args[self.arity :], *others.values())
+        if len(args) >= self.arity and "out" not in others and _is_plain(parameters):
+            kinds = map(_kind_of, args[: self.arity])
+            self._remember((*kinds, *parameters, *outs, tuple(kwargs) or None), runner)
+
+    def _remember(self, key: tuple[object, ...], runner: Runner) -> None:
+        if len(self._runners) >= _MOST_RUNNERS:
+            self._runners.clear()
+        self._runners[key] = runner
+
+    def _blame(self, error: Exception, operands: list[Any], out: object) -> NoReturn:
+        """Raise the same kind of error, naming the operator and its operands."""
+        described = [*map(_describe, operands), *([] if out is None else [f"out={_describe(out)}"])]
+        call = f"{self.name.lstrip('_')}({', '.join(described)})"
+        if isinstance(error, np.exceptions.AxisError):
+            raise np.exceptions.AxisError(f"{call}: {error}") from None
+        kind = next(x for x in type(error).__mro__ if x.__module__ == "builtins")
+        raise kind(f"{call}: {textwrap.shorten(str(error), 400)}") from None
+
+
+def as_operand(value: Any, device: Device | None, takes_numbers: bool = False) -> Any:
+    """An NDArray on this device, unless it is one already, or a Python number that may stay one."""
+    if exchange.is_array(value):
+        return value
+    if takes_numbers and not isinstance(value, np.generic):
+        if value is None:
+            return None
+        for kind in layouts.NUMBERS:
+            if isinstance(value, kind):
+                return value if type(value) is kind else kind(value)
+    return exchange.array(value, device=device)
+
+
+def _kind_of(operand: Any) -> object:
+    return operand._layout if exchange.is_array(operand) else type(operand)
+
+
+def _frozen(value: object) -> object:
+    return tuple(map(_frozen, value)) if type(value) in (list, tuple) else value  # type: ignore[call-overload]
+
+
+def _is_plain(value: object) -> bool:
+    """Whether it can be part of a key."""
+    return all(map(_is_plain, value)) if type(value) is tuple else isinstance(value, _PLAIN)
+
+
+def _describe(operand: Any) -> str:
+    return str(operand._layout) if exchange.is_array(operand) else type(operand).__name__

@@ -1,0 +1,95 @@
+"""Arrays to and from NumPy, and anything else that speaks DLPack."""
+
+from __future__ import annotations
+
+import sys
+import types
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+from weftline.engine import Device
+from weftline.ops import compiled, layouts, storage
+from weftline.ops.layouts import FLOAT32, Layout, as_device, as_dtype
+
+if TYPE_CHECKING:
+    from weftline.ops.ndarray import NDArray
+
+NumPyArray: TypeAlias = np.ndarray[Any, Any]
+
+
+def is_array(value: object) -> bool:
+    return isinstance(value, compiled.ArrayCarrier)
+
+
+def layout_of(operand: Any) -> Layout:
+    """Of an NDArray or a Python number."""
+    return layouts.NUMBERS.get(type(operand)) or operand._layout
+
+
+def array(obj: Any, dtype: Any = None, device: Device | None = None) -> NDArray:
+    """A new array with a copy of `obj`: an array of any kind, a number, or nested sequences.
+
+    Python's floats become float32 and its integers int64. An array keeps its dtype.
+    """
+    if is_array(obj):
+        copied: NDArray = obj._copied(obj.dtype if dtype is None else dtype, device or obj.device)
+        return copied
+    _refuse_masked(obj)
+    source = np.asarray(obj, None if dtype is None else as_dtype(dtype))
+    is_default = dtype is None and source.dtype == np.float64 and not _holds_float64(obj)
+    element = FLOAT32 if is_default else as_dtype(source.dtype)
+    result = storage.allocate(layouts.dense(source.shape, element, as_device(device)))
+    with np.errstate(over="ignore"):
+        np.copyto(numpy_view(result), source, "unsafe")
+    return result
+
+
+def _holds_float64(obj: Any) -> bool:
+    """Whether it has a type of its own, and is not just Python's numbers."""
+    if not isinstance(obj, list | tuple):
+        return isinstance(obj, np.generic) or not isinstance(obj, int | float)
+    return not {*map(type, obj)} <= {bool, int, float} and any(map(_holds_float64, obj))
+
+
+def from_numpy(a: NumPyArray) -> NDArray:
+    """An array that shares the memory of a NumPy array, and its variables."""
+    if not isinstance(a, np.ndarray):
+        raise TypeError(f"from_numpy takes a NumPy array, got {type(a).__name__}; use ops.array")
+    _refuse_masked(a)
+    a = np.ndarray.view(a, np.ndarray)  # Of its own, which nobody can resize.
+    # NumPy lets a few writable arrays repeat an element, and threads would race for it.
+    repeats = any(n > 1 and not stride for n, stride in zip(a.shape, a.strides, strict=True))
+    is_writable = a.flags.writeable and not (repeats and a.size)
+    layout = layouts.strided(a.shape, a.strides, as_dtype(a.dtype), as_device(None), is_writable)
+    shared: NDArray = compiled.allocate(layout, a, 0, a.nbytes, a.ctypes.data)
+    return shared
+
+
+def from_dlpack(a: Any) -> NDArray:
+    """An array that shares the memory of any object with `__dlpack__`, and its variables."""
+    if is_array(a):
+        shared: NDArray = compiled.view(a._layout, 0, a)
+        return shared
+    if not hasattr(a, "__dlpack__"):
+        raise TypeError(f"from_dlpack takes an object with __dlpack__, got {type(a).__name__}")
+    return from_numpy(a if isinstance(a, np.ndarray) else np.from_dlpack(a))
+
+
+def numpy_view(source: NDArray) -> NumPyArray:
+    """Of its memory, whatever is pending. The view keeps that alive."""
+    layout = source._layout
+    interface = {
+        "version": 3,
+        "shape": layout.shape,
+        "strides": layout.strides,
+        "typestr": layout.dtype.str,
+        "data": (compiled.address(source), not layout.is_writable),
+    }
+    return np.asarray(types.SimpleNamespace(__array_interface__=interface, owner=source))
+
+
+def _refuse_masked(obj: object) -> None:
+    masked = sys.modules.get("numpy.ma")
+    if masked and isinstance(obj, masked.MaskedArray):
+        raise TypeError("a masked array would lose its mask; pass its .filled()")

@@ -1,0 +1,141 @@
+"""Writes the kernel of an elementwise loop, for one body and one way of reaching each operand.
+
+Along a row an operand is dense, fixed or strided. Each gets its own spelling, so that a dense row
+vectorises and a broadcast one is loaded once.
+"""
+
+import functools
+import itertools
+import linecache
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, NamedTuple, cast
+
+from weftline import jit
+from weftline.jit import lowlevel
+from weftline.jit.lowlevel import Pointer, stack_array, u8
+from weftline.ops.core import tasks
+from weftline.ops.core.pieces import Tiling
+from weftline.ops.core.state import Bytes
+from weftline.ops.layouts import DType
+
+_KERNEL = """\
+def {name}(task):
+    tiling = cast(Tiling, begin(task))
+    piece_size, along, down = tiling.piece_size, tiling.axes[0].strides, tiling.axes[1].strides
+    for piece in {pieces}(tiling.pieces):
+        costs(piece_size)
+        starts = stack_array(Bytes, {count})
+        rows, columns = task.plan.runtime.locate(task, piece, starts)
+        for row in range(rows):
+            {before}
+            for column in {columns}(columns):
+                {statement}
+    end(task)
+"""
+_BETWEEN_LINES = "\n" + " " * 12
+
+_numbers = itertools.count()
+
+
+class Access(NamedTuple):
+    """How a kernel reaches one operand."""
+
+    stored: DType
+    computed: DType  # What the body takes or gives.
+    mode: Literal["dense", "fixed", "strided"]
+
+    @staticmethod
+    def of(stored: DType, computed: DType, stride: int) -> "Access":
+        if stride == stored.itemsize:
+            return Access(stored, computed, "dense")
+        return Access(stored, computed, "strided" if stride else "fixed")
+
+
+@jit.function
+def swap_bytes(value: Any) -> Any:
+    given, swapped = stack_array(type(value), 1), stack_array(type(value), 1)
+    given[0], size = value, lowlevel.sizeof(type(value))
+    for position in range(size):
+        cast(Bytes, swapped)[position] = cast(Pointer[u8], given)[size - 1 - position]
+    return swapped[0]
+
+
+@functools.cache
+def mapping_kernel(body: Callable[..., Any], result: Access, *inputs: Access) -> jit.Kernel:
+    """`result = body(*inputs)`"""
+    writer = _Writer([result, *inputs])
+    values = ", ".join(writer.read(at) for at in range(1, 1 + len(inputs)))
+    return writer.kernel(body, writer.write(0, f"body({values})"))
+
+
+@functools.cache
+def gathering_kernel(result: Access, source: Access, offsets: Access) -> jit.Kernel:
+    """`result = source`, with an offset in bytes added to the address of each of its elements."""
+    writer = _Writer([result, source, offsets])
+    return writer.kernel(None, writer.write(0, writer.read(1, shift=writer.read(2))))
+
+
+@functools.cache
+def scattering_kernel(result: Access, source: Access, offsets: Access) -> jit.Kernel:
+    """The reverse. It runs in order, so the last of several writes to an element stays."""
+    writer = _Writer([result, source, offsets])
+    return writer.kernel(None, writer.write(0, writer.read(1), writer.read(2)), in_order=True)
+
+
+class _Writer:
+    def __init__(self, operands: Sequence[Access]) -> None:
+        self._operands = operands
+        self._before: list[str] = []  # The lines ahead of each row.
+        self._names: dict[str, object] = {
+            **{name: getattr(lowlevel, name) for name in ("cast", "costs", "independent")},
+            "begin": tasks.begin,
+            "end": tasks.end,
+            "prange": jit.prange,
+            "Bytes": Bytes,
+            "Tiling": Tiling,
+            "stack_array": stack_array,
+            "swap_bytes": swap_bytes,
+            "__name__": __name__,
+        }
+        for at, (stored, computed, mode) in enumerate(operands):
+            self._names[f"Stored{at}"], self._names[f"Computed{at}"] = stored.type, computed.type
+            self._names[f"Pointer{at}"] = Pointer.__class_getitem__(stored.type)  # type: ignore[attr-defined]
+            self._before.append(f"start{at} = starts[{at}] + row * down[{at}]")
+            if mode == "strided":
+                self._before.append(f"stride{at} = along[{at}]")
+
+    def read(self, at: int, shift: str = "") -> str:
+        value = f"Computed{at}({self._in_byte_order(at, self._element(at, shift))})"
+        if self._operands[at].mode != "fixed" or shift:
+            return value
+        self._before.append(f"value{at} = {value}")
+        return f"value{at}"
+
+    def write(self, at: int, value: str, shift: str = "") -> str:
+        stored = self._in_byte_order(at, f"Stored{at}(Computed{at}({value}))")
+        return f"{self._element(at, shift)} = {stored}"
+
+    def kernel(self, body: object, statement: str, *, in_order: bool = False) -> jit.Kernel:
+        name = getattr(body, "__name__", "copy")
+        source = _KERNEL.format(
+            name=f"{name}_loop",
+            pieces="range" if in_order else "prange",
+            columns="range" if in_order else "independent",
+            count=len(self._operands),
+            before=_BETWEEN_LINES.join(self._before),
+            statement=statement,
+        )
+        filename = f"<ops.{name} loop {next(_numbers)}>"
+        linecache.cache[filename] = (len(source), None, source.splitlines(True), filename)
+        names: dict[str, Any] = self._names | {"body": body}
+        exec(compile(source, filename, "exec"), names)
+        return lowlevel.fixed_kernel(names[f"{name}_loop"])
+
+    def _element(self, at: int, shift: str) -> str:
+        start, mode = f"start{at} + {shift}" if shift else f"start{at}", self._operands[at].mode
+        if mode == "strided":
+            return f"cast(Pointer{at}, {start} + column * stride{at})[0]"
+        return f"cast(Pointer{at}, {start})[{'column' if mode == 'dense' else 0}]"
+
+    def _in_byte_order(self, at: int, value: str) -> str:
+        return value if self._operands[at].stored.isnative else f"swap_bytes({value})"

@@ -1,0 +1,143 @@
+"""The step that applies a scalar body to each element of broadcast operands, and copying."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from weftline import jit
+from weftline.ops import compiled, exchange, layouts, loops, tiling
+from weftline.ops.layouts import DType, Layout, Shape
+from weftline.ops.loops import Access
+from weftline.ops.steps import ANY_INTEGER, Range, Step, kernel_step
+
+if TYPE_CHECKING:
+    from weftline.ops.ndarray import NDArray
+
+
+class Formula(NamedTuple):
+    """A body, with the types that it takes and gives."""
+
+    name: str
+    body: Callable[..., Any]
+    inputs: Sequence[DType]
+    result: DType
+
+
+def broadcast_shape(*shapes: Shape) -> Shape:
+    rank = max(map(len, shapes), default=0)
+    padded = ((1,) * (rank - len(shape)) + shape for shape in shapes)
+    lengths = [set(column) - {1} for column in zip(*padded, strict=True)]
+    if any(len(options) > 1 for options in lengths):
+        raise ValueError("the shapes cannot be broadcast together")
+    return tuple(max(options, default=1) for options in lengths)
+
+
+def result_layout(inputs: Sequence[Layout], dtype: DType) -> Layout:
+    shape = broadcast_shape(*(each.shape for each in inputs))
+    order = tiling.result_order(shape, [each.broadcast_strides(shape) for each in inputs])
+    return layouts.dense(shape, dtype, layouts.common_device(inputs), order)
+
+
+def check_out(out: Layout, shape: Shape, dtype: DType, *, may_broadcast: bool = False) -> None:
+    if not out.is_writable:
+        raise ValueError("the output array is read-only")
+    if out.shape != (broadcast_shape(shape, out.shape) if may_broadcast else shape):
+        raise ValueError(f"a result of shape {shape} does not fit an output of shape {out.shape}")
+    if not np.can_cast(dtype, out.dtype, "same_kind"):
+        raise TypeError(f"a {dtype} result cannot be cast to the output's {out.dtype}")
+
+
+def mapping_step(
+    formula: Formula,
+    inputs: Sequence[Layout],
+    result: Layout | None = None,
+    *,
+    has_out: bool = False,
+    compares: bool = False,
+    lane: str = "compute",
+) -> Step:
+    """The inputs must broadcast to `result`, which is `out`'s layout or that of a new array.
+
+    A formula that `compares` takes a Python integer of any size, as NumPy's comparisons do.
+    """
+    result = result or result_layout(inputs, formula.result)
+    operands = [result, *inputs]
+    strides = [each.broadcast_strides(result.shape) for each in operands]
+    axes = tiling.cut(result.shape, strides, [each.dtype.itemsize for each in operands])
+    types = (formula.result, *formula.inputs)
+    accesses = map(Access.of, (each.dtype for each in operands), types, axes[0].strides)
+    ranges = [*map(_range_of, formula.inputs)]
+
+    def detour(*given: Any) -> NDArray:
+        """Replace the operands that stood in the way, and start again."""
+        values, out, types = [*given[: len(inputs)]], given[len(inputs) :], [*formula.inputs]
+        for at, value in enumerate(values):
+            if type(value) is int and not ranges[at][0] <= value <= ranges[at][1]:
+                values[at] = _widened(formula.name, value, types[at], result, compares)
+                types[at] = layouts.FLOAT64 if compares and type(values[at]) is float else types[at]
+        for at, value in enumerate(values):
+            if out and isinstance(value, compiled.ArrayCarrier) and value is given[at]:
+                values[at] = copy_step(value._layout).run(value)
+        seen = [*map(exchange.layout_of, values)]
+        step = mapping_step(formula._replace(inputs=types), seen, result, has_out=has_out)
+        return step.run(*values, *out)
+
+    return kernel_step(
+        formula.name,
+        loops.mapping_kernel(formula.body, *accesses),
+        tiling.settings_for(axes),
+        result,
+        inputs,
+        has_out=has_out,
+        may_overwrite=True,
+        ranges=ranges,
+        detour=detour,
+        lane=lane,
+    )
+
+
+def _range_of(dtype: DType) -> Range:
+    if dtype.kind not in "iu":
+        return ANY_INTEGER
+    return int(np.iinfo(dtype).min), min(int(np.iinfo(dtype).max), ANY_INTEGER[1])
+
+
+def _widened(name: str, value: int, dtype: DType, result: Layout, compares: bool) -> object:
+    """What stands for an integer that no kernel can take as it is."""
+    if dtype.kind == "b":
+        return bool(value)
+    if dtype.kind == "f":
+        return float(value)
+    if dtype == np.uint64 and 0 <= value < 2**64:
+        return exchange.array(np.uint64(value), device=result.device)
+    if compares:
+        return math.inf if value > 0 else -math.inf
+    raise OverflowError(f"{name}: Python integer {value} is out of bounds for {dtype}")
+
+
+@jit.function
+def same(x: Any) -> Any:
+    return x
+
+
+def copy_step(
+    source: Layout, result: Layout | None = None, *, has_out: bool = False, name: str = "copy"
+) -> Step:
+    """It casts as `astype` does. A copy between devices runs in the copy lane of the result's."""
+    dtype = (result or source).native_dtype
+    crosses = result is not None and source.device not in (None, result.device)
+    lane = "copy" if crosses else "compute"
+    formula = Formula(name, same, [dtype], dtype)
+    return mapping_step(formula, [source], result, has_out=has_out, lane=lane)
+
+
+def contiguous_step(source: Layout, dtype: DType | None = None) -> Step:
+    """The array itself if it is in C order and has this type, and otherwise a copy that is."""
+    dtype = source.native_dtype if dtype is None else dtype
+    if source.is_contiguous and source.dtype == dtype:
+        return Step(source, lambda array: array)
+    return copy_step(source, layouts.dense(source.shape, dtype, source.device))

@@ -1,0 +1,201 @@
+"""`NDArray`: an array whose values may still be on their way."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, NoReturn, final
+
+import numpy as np
+
+from weftline import engine
+from weftline.engine import Device
+from weftline.jit import memory
+from weftline.ops import compiled, exchange, indexing
+from weftline.ops.exchange import NumPyArray
+from weftline.ops.layouts import DType, Layout, Shape, as_device
+from weftline.ops.operators import copying, shapes
+
+_DLPACK_CPU = 1
+
+
+@final
+class NDArray(compiled.ArrayCarrier):  # type: ignore[misc]
+    """An n-dimensional array. Operators on it return at once, and reading its values waits.
+
+    Make one with `ops.array`, `ops.from_numpy` or a function such as `ops.zeros`.
+    """
+
+    __module__ = "weftline.ops"
+    __slots__ = ("__weakref__",)
+    __array_ufunc__ = None  # So that `numpy_array + x` is ours to compute, and does not wait.
+    __hash__ = None  # type: ignore[assignment]
+
+    if TYPE_CHECKING:
+        _layout: Layout
+        _holder: object
+
+        def __getattr__(self, name: str) -> Any: ...  # `methods.py` adds the operators.
+
+    def __new__(cls, *args: object, **kwargs: object) -> NDArray:
+        raise TypeError("make an NDArray with ops.array(...), or a function such as ops.zeros")
+
+    def __init_subclass__(cls) -> None:
+        raise TypeError("NDArray cannot be subclassed; wrap it, and give it `__engine_var__`")
+
+    @property
+    def shape(self) -> Shape:
+        return self._layout.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self._layout.dtype
+
+    @property
+    def device(self) -> Device:
+        return as_device(self._layout.device)
+
+    @property
+    def ndim(self) -> int:
+        return self._layout.ndim
+
+    @property
+    def size(self) -> int:
+        return self._layout.size
+
+    @property
+    def nbytes(self) -> int:
+        return self._layout.nbytes
+
+    @property
+    def T(self) -> NDArray:
+        """A view with the axes reversed."""
+        return shapes.transpose(self)
+
+    def wait_to_read(self) -> None:
+        """Wait until its values are there, or raise the failure that kept them away."""
+        engine.wait(self._holder)
+
+    def asnumpy(self) -> NumPyArray:
+        """Wait, and copy its values into a new NumPy array."""
+        return self._values().copy("K")
+
+    def item(self) -> Any:
+        """Wait, and give its one element as a Python number."""
+        if self.size != 1:
+            raise ValueError(f"only an array of one element is a number, not shape {self.shape}")
+        return self._values().item()
+
+    def tolist(self) -> Any:
+        """Wait, and give its values as nested lists."""
+        return self._values().tolist()
+
+    def copyto(self, other: NDArray | Device) -> NDArray:
+        """Copy into another array, broadcasting and casting, or to a new one on a device."""
+        if isinstance(other, Device):
+            return self._copied(self.dtype, other)
+        if not isinstance(other, NDArray):
+            raise TypeError(f"copyto takes an NDArray or a device, got {type(other).__name__}")
+        return copying.assign(self, other)
+
+    def to(self, device: Device) -> NDArray:
+        """The array itself if it is on this device, and otherwise a copy that is."""
+        return self if device is self._layout.device else self._copied(self.dtype, device)
+
+    def reshape(self, *shape: Any) -> NDArray:
+        """As `ops.reshape`, with the shape as one argument or several."""
+        return shapes.reshape(self, shape[0] if len(shape) == 1 else shape)
+
+    def transpose(self, *axes: Any) -> NDArray:
+        """As `ops.transpose`, with the axes as one argument or several."""
+        return shapes.transpose(self, axes[0] if len(axes) == 1 else axes or None)
+
+    def __getitem__(self, key: Any) -> NDArray:
+        return indexing.get(self, key)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        indexing.put(self, key, value)
+
+    def __len__(self) -> int:
+        if not self.ndim:
+            raise TypeError("a 0-d array has no len()")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[NDArray]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __contains__(self, value: object) -> bool:
+        return bool(operator.eq(self, value).any())
+
+    def __bool__(self) -> bool:
+        if self.size != 1:
+            raise ValueError(f"an array of shape {self.shape} has no truth; use .any() or .all()")
+        return bool(self.item())
+
+    def __int__(self) -> int:
+        return int(self._number())
+
+    def __float__(self) -> float:
+        return float(self._number())
+
+    def __index__(self) -> int:
+        if self.ndim or self.dtype.kind not in "iu":
+            raise TypeError(f"only a 0-d array of integers is an index, not {self._layout}")
+        return int(self.item())
+
+    def __format__(self, spec: str) -> str:
+        return format(self._values(), spec)
+
+    def __str__(self) -> str:
+        return str(self._values())
+
+    def __repr__(self) -> str:
+        """It does not wait, since debuggers and tracebacks call it."""
+        return f"<NDArray {self._layout} on {self.device}>"
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NumPyArray:
+        if copy is False:
+            raise ValueError("NumPy can share an NDArray's memory only through np.from_dlpack")
+        return np.array(self._values(), dtype)
+
+    def __dlpack__(self, **options: Any) -> Any:
+        engine.wait(self._holder, write=True)  # The consumer may change it.
+        return self._values().__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return _DLPACK_CPU, 0
+
+    @property
+    def __engine_var__(self) -> engine.Var | tuple[engine.Var, ...]:
+        holder = self._holder
+        return holder if isinstance(holder, engine.Var) else engine.vars_of(holder)
+
+    def __engine_array__(self) -> NumPyArray:
+        return exchange.numpy_view(self)
+
+    def __copy__(self) -> NDArray:
+        return copying.copy(self)
+
+    def __deepcopy__(self, memo: object) -> NDArray:
+        return copying.copy(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return exchange.array, (self.asnumpy(), None, self.device)
+
+    def __delitem__(self, key: object) -> NoReturn:
+        raise ValueError("an array's elements cannot be deleted")
+
+    def _values(self) -> NumPyArray:
+        self.wait_to_read()
+        return exchange.numpy_view(self)
+
+    def _number(self) -> Any:
+        if self.size != 1:
+            raise TypeError(f"only an array of one element is a number, not shape {self.shape}")
+        return self.item()
+
+    def _copied(self, dtype: Any, device: Device) -> NDArray:
+        return copying.transfer(self, dtype, device)
+
+
+memory.pin(compiled.runtime, {"array_type": NDArray})

@@ -1,0 +1,110 @@
+"""`Step`: what an operator does with operands of certain layouts, worked out once.
+
+A step pushes one kernel, makes a view, or runs other steps. Making it checks all that can be
+checked, so running it raises nothing but the engine's own refusals.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+
+from weftline import engine
+from weftline.jit import Kernel, memory
+from weftline.ops import compiled, storage
+from weftline.ops.core import state
+from weftline.ops.layouts import Layout
+
+if TYPE_CHECKING:
+    from weftline.ops.ndarray import NDArray
+
+Runner: TypeAlias = Callable[..., "NDArray"]
+Range: TypeAlias = tuple[int, int]
+
+ANY_INTEGER: Range = (-(2**63), 2**63 - 1)
+
+
+class Step(NamedTuple):
+    result: Layout
+    run: Runner  # Takes the operands, and then `out` if the step was made for one.
+
+
+class _Plan(memory.carrier(state.Plan)):  # type: ignore[misc]
+    """It holds the objects that its struct borrows."""
+
+    __slots__ = ("held",)
+
+
+def view_step(result: Layout, offset: int = 0) -> Step:
+    return Step(result, functools.partial(compiled.view, result, offset))
+
+
+def chain(first: Step, *rest: Step) -> Step:
+    """Each step takes the result of the one before."""
+    if not rest:
+        return first
+    run_first, (result, run_rest) = first.run, chain(*rest)
+    return Step(result, lambda *operands: run_rest(run_first(*operands)))
+
+
+def kernel_step(
+    name: str,
+    kernel: Kernel,
+    settings: Any,
+    result: Layout,
+    inputs: Sequence[Layout],
+    *,
+    has_out: bool = False,
+    is_partial: bool = False,
+    may_overwrite: bool = False,
+    updates_first: bool = False,
+    ranges: Sequence[Range] = (),
+    detour: Runner | None = None,
+    lane: str = "compute",
+) -> Step:
+    """Push `kernel(task)`, whose `begin(task)` gives the struct `settings`, or None.
+
+    A kernel that `is_partial` may leave some of `out` as it is.
+    `ranges` has the values allowed to each input that is an `int`. `detour` takes over any call in
+    which one is outside them, or in which `out` overlaps an input. See `core.state.Plan`.
+    """
+    options: dict[str, object] = {"args": None, "infer": False, "name": name}
+    if not has_out:
+        options["nbytes"] = result.nbytes
+    if result.device is not engine.cpu(0) or lane != "compute":
+        options |= {"device": result.device, "lane": lane}
+    objects = {
+        "kernel": kernel,
+        "option_names": tuple(options),
+        "option_values": tuple(options.values()),
+        "layout": result,
+        "detour": detour or _refuse_integer,
+    }
+    owner = _Plan()
+    owner.held, plan = (objects, settings), memory.payload(state.Plan, owner)
+    for field, instance in objects.items():
+        setattr(plan, field, id(instance))
+    plan.runtime, plan.pool = compiled.RUNTIME_ADDRESS, storage.pool_address(result.device)
+    plan.settings = 0 if settings is None else ctypes.addressof(settings)
+    plan.nbytes = result.nbytes if result.is_dense and not is_partial else -1
+    plan.has_out, plan.may_overwrite, plan.updates_first = has_out, may_overwrite, updates_first
+    plan.inputs, plan.array_inputs = len(inputs), sum(not each.weak for each in inputs)
+    ranges = [ANY_INTEGER, *(ranges or [ANY_INTEGER] * len(inputs))]
+    for bounds, layout, allowed in zip(plan.bounds, [result, *inputs], ranges, strict=False):
+        bounds.least, bounds.most = allowed if layout.weak else layout.span
+    return Step(result, compiled.launcher.bound_to(owner))
+
+
+def settings_of(struct: type, **fields: object) -> Any:
+    settings = memory.allocate(struct)
+    for name, value in fields.items():
+        getattr(settings, name)  # A misspelled name would quietly become an attribute.
+        setattr(settings, name, value)
+    return settings
+
+
+def _refuse_integer(*operands: object) -> NDArray:
+    largest = max((each for each in operands if isinstance(each, int)), key=abs)
+    raise OverflowError(f"Python integer {largest} does not fit in 64 bits")

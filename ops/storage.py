@@ -1,0 +1,64 @@
+"""Each device's pool of memory, and new arrays that no operator has written."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+from typing import TYPE_CHECKING, Any
+
+from weftline import engine
+from weftline.engine import Device
+from weftline.jit import memory
+from weftline.ops import compiled
+from weftline.ops.core.state import Pool
+from weftline.ops.layouts import Layout, as_device
+
+if TYPE_CHECKING:
+    from weftline.ops.ndarray import NDArray
+
+MOST_SPARE_BYTES = 512 * 2**20
+
+_pools: dict[Device, Any] = {}
+
+
+def pool_address(device: Device | None) -> int:
+    return ctypes.addressof(_pool_of(as_device(device)))
+
+
+def _pool_of(device: Device) -> Any:
+    if device not in _pools:
+        pool = memory.allocate(Pool)
+        pool.most_spare_bytes = MOST_SPARE_BYTES
+        memory.immortal(pool)  # Arrays may outlive this module.
+        _pools.setdefault(device, pool)
+    return _pools[device]
+
+
+def allocate(layout: Layout, var: engine.Var | None = None) -> NDArray:
+    holder = var or engine.hooks.empty_var()
+    array: NDArray = compiled.allocate(
+        layout, holder, pool_address(layout.device), layout.nbytes, 0
+    )
+    return array
+
+
+def memory_stats(device: Device | None = None) -> dict[str, int]:
+    """The bytes of a device's pool that arrays are using, as "used", and that are "spare"."""
+    pool = _pool_of(as_device(device))
+    return {"used": pool.used_bytes, "spare": pool.spare_bytes}
+
+
+def empty_pool(device: Device | None = None) -> None:
+    """Return a device's spare memory to the system."""
+    compiled.empty_pool(pool_address(device))
+
+
+def _recover_in_child() -> None:
+    """A thread of the parent may have been changing a pool, whose spares are then abandoned."""
+    for pool in _pools.values():
+        if pool.is_locked:
+            ctypes.memset(pool.spares, 0, ctypes.sizeof(pool.spares))
+            pool.is_locked = pool.spare_bytes = 0
+
+
+os.register_at_fork(after_in_child=_recover_in_child)
