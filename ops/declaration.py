@@ -27,8 +27,12 @@ Rule: TypeAlias = Callable[..., Step]
 Function: TypeAlias = Callable[..., "NDArray"]
 
 _MOST_RUNNERS = 1024  # For one operator. A program that keeps changing shapes must not leak.
+_MOST_DESCRIBED = 8
 _PLAIN = (type(None), bool, int, float, str, type, np.dtype, Device)
 _OUT = inspect.Parameter("out", inspect.Parameter.KEYWORD_ONLY, default=None)
+
+SEQUENCE = 2**62
+"""The arity of a rule whose first parameter is a sequence of any number of operands."""
 
 operators: dict[str, Operator] = {}
 
@@ -112,11 +116,12 @@ class Operator(memory.carrier(state.Operator)):  # type: ignore[misc]
             raise TypeError(f"{self.name}(): {error}") from None
         bound.apply_defaults()
         out = bound.arguments.pop("out", None)
-        names = [*bound.arguments]
-        given = [bound.arguments[name] for name in names[: self.arity]]
-        parameters = {name: bound.arguments[name] for name in names[self.arity :]}
-        operands = given
+        parameters = bound.arguments
+        names = [*parameters][: 1 if self.arity == SEQUENCE else self.arity]
+        operands = given = [parameters.pop(name) for name in names]
         try:
+            if self.arity == SEQUENCE:
+                operands = given = [*given[0]]
             if not (out is None or exchange.is_array(out)):
                 raise TypeError(f"out must be an NDArray, got {type(out).__name__}")
             operands = self._convert(given, out)
@@ -130,14 +135,15 @@ class Operator(memory.carrier(state.Operator)):  # type: ignore[misc]
         return runner(*operands, *outs)
 
     def step(self, *inputs: Layout | None, out: Layout | None = None, **parameters: Any) -> Step:
+        operands = [inputs] if self.arity == SEQUENCE else inputs
         if out is None:
-            return self.rule(*inputs, **parameters)
+            return self.rule(*operands, **parameters)
         layouts.common_device([out, *filter(None, inputs)])
         if self._rule_takes_out:
-            return self.rule(*inputs, out=out, **parameters)
+            return self.rule(*operands, out=out, **parameters)
         if "device" in parameters:
             parameters["device"] = parameters["device"] or out.device
-        result, compute = self.rule(*inputs, **parameters)
+        result, compute = self.rule(*operands, **parameters)
         mapping.check_out(out, result.shape, result.dtype)
         copy = mapping.copy_step(result, out, has_out=True).run
         return Step(out, lambda *operands: copy(compute(*operands[:-1]), operands[-1]))
@@ -174,7 +180,9 @@ class Operator(memory.carrier(state.Operator)):  # type: ignore[misc]
 
     def _blame(self, error: Exception, operands: list[Any], out: object) -> NoReturn:
         """Raise the same kind of error, naming the operator and its operands."""
-        described = [*map(_describe, operands), *([] if out is None else [f"out={_describe(out)}"])]
+        described = [*map(_describe, operands[:_MOST_DESCRIBED])]
+        described += ["..."] * (len(operands) > _MOST_DESCRIBED)
+        described += [] if out is None else [f"out={_describe(out)}"]
         call = f"{self.name.lstrip('_')}({', '.join(described)})"
         if isinstance(error, np.exceptions.AxisError):
             raise np.exceptions.AxisError(f"{call}: {error}") from None

@@ -12,6 +12,7 @@ import numpy as np
 
 from weftline import engine
 from weftline.engine import Device
+from weftline.jit.lowlevel import Pointer
 
 DType: TypeAlias = np.dtype[Any]
 Shape: TypeAlias = tuple[int, ...]
@@ -75,10 +76,6 @@ class Layout:
         low, high = self.span
         return high - low == self.nbytes
 
-    def memory_order(self) -> list[int]:
-        """The axes, from the longest stride to the shortest."""
-        return sorted(range(self.ndim), key=lambda axis: -abs(self.strides[axis]))
-
     def viewed(self, shape: Sequence[int], strides: Sequence[int]) -> Layout:
         return strided(shape, strides, self.dtype, self.device, self.is_writable)
 
@@ -134,6 +131,11 @@ def common_device(layouts: Iterable[Layout]) -> Device:
     if len(devices) > 1:
         raise ValueError(f"the arrays are on {devices[0]} and {devices[1]}; move one with .to()")
     return devices[0] if devices else engine.cpu(0)
+
+
+def pointer_type(dtype: DType) -> Any:
+    """What a kernel casts an address to, to reach such elements in native byte order."""
+    return Pointer.__class_getitem__(dtype.type)  # type: ignore[attr-defined]
 
 
 def as_dtype(spelling: Any, default: DType | None = None) -> DType:

@@ -82,8 +82,8 @@ def kernel_step(
         "layout": result,
         "detour": detour or _refuse_integer,
     }
-    owner = _Plan()
-    owner.held, plan = (objects, settings), memory.payload(state.Plan, owner)
+    owner, bounds = _Plan(), memory.allocate_array(state.Bounds, 1 + len(inputs))
+    owner.held, plan = (objects, settings, bounds), memory.payload(state.Plan, owner)
     for field, instance in objects.items():
         setattr(plan, field, id(instance))
     plan.runtime, plan.pool = compiled.RUNTIME_ADDRESS, storage.pool_address(result.device)
@@ -92,8 +92,9 @@ def kernel_step(
     plan.has_out, plan.may_overwrite, plan.updates_first = has_out, may_overwrite, updates_first
     plan.inputs, plan.array_inputs = len(inputs), sum(not each.weak for each in inputs)
     ranges = [ANY_INTEGER, *(ranges or [ANY_INTEGER] * len(inputs))]
-    for bounds, layout, allowed in zip(plan.bounds, [result, *inputs], ranges, strict=False):
-        bounds.least, bounds.most = allowed if layout.weak else layout.span
+    for each, layout, allowed in zip(bounds, [result, *inputs], ranges, strict=True):
+        each.least, each.most = allowed if layout.weak else layout.span
+    plan.bounds = ctypes.addressof(bounds)
     return Step(result, compiled.launcher.bound_to(owner))
 
 

@@ -185,6 +185,8 @@ def method(receiver: Expr, name: str) -> Rule | None:
     if isinstance(receiver.type, t.Vector):
         if name in ("sum", "min", "max", "any", "all"):
             return functools.partial(_across_lanes, receiver, name)
+        if name == "first":
+            return functools.partial(_first_lane, receiver)
         if name in ("astype", "shuffle"):
             return functools.partial(_astype if name == "astype" else _shuffle, receiver)
         raise Refusal(f"a vector has no method '{name}'")
@@ -212,6 +214,10 @@ def _across_lanes(vector: Expr, name: str, site: Site, /) -> Expr:
     elif element.kind == "b":
         raise Refusal(f"{name}() needs a vector of numbers; use astype()")
     return Apply(element, "across_lanes", (vector,), name)
+
+
+def _first_lane(vector: Expr, site: Site, /) -> Expr:
+    return Apply(t.PY_INT, "first_lane", (c.convert(vector, t.with_element(vector.type, t.BOOL)),))
 
 
 def _astype(vector: Expr, site: Site, element: Expr, /) -> Expr:

@@ -303,6 +303,13 @@ def _lane(b: Builder, node: Apply, vector: Parts) -> Parts:
 
 
 @_rule
+def _first_lane(b: Builder, node: Apply, mask: Parts) -> Parts:
+    bits = b.bitcast(mask[0], ir.IntType(mask[0].type.count))
+    zeros = b.intrinsic("cttz", bits, ir.IntType(1)(0))
+    return [b.trunc(zeros, I64) if bits.type.width > 64 else b.zext(zeros, I64)]
+
+
+@_rule
 def _across_lanes(b: Builder, node: Apply, parts: Parts) -> Parts:
     (vector,), kind, result = parts, t.element_of(node.type).kind, llvm_type(node.type)
     if node.detail == "sum" and kind == "f":

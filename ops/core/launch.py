@@ -7,9 +7,9 @@ from typing import cast
 from weftline.jit import cpython as py
 from weftline.jit import function
 from weftline.jit.cpython import Maybe, PyObject
-from weftline.jit.lowlevel import Pointer, bitcast, i32, i64, stack_array
+from weftline.jit.lowlevel import Inline, Pointer, bitcast, i32, i64, sizeof, stack_array
 from weftline.ops.core import arrays, blocks
-from weftline.ops.core.state import Array, Bounds, Bytes, Plan, Slot, Task
+from weftline.ops.core.state import OWN_SLOTS, Array, Bounds, Bytes, Plan, Slot, Task
 
 _MOST_OPTIONS = 8
 _POSITIONAL = 3  # The kernel, its reads and its writes.
@@ -81,9 +81,9 @@ def fill(task: Task, result: Array, operands: Pointer[PyObject]) -> bool:
     is_partial = plan.nbytes != result.block.nbytes  # The rest of the block must have a value.
     task.reads = reads = py.PyTuple_New(plan.array_inputs + is_partial)
     task.writes = writes = py.PyTuple_New(1 + plan.updates_first)
-    if reads is None or writes is None:
+    if reads is None or writes is None or not make_slots(task, 1 + plan.inputs):
         return False
-    task.count, listed = 1 + plan.inputs, 0
+    listed = 0
     place_array(task.slots[0], result)
     for position in range(plan.inputs):
         operand, slot = operands[position], task.slots[1 + position]
@@ -101,6 +101,15 @@ def fill(task: Task, result: Array, operands: Pointer[PyObject]) -> bool:
         py.PyTuple_SetItem(reads, listed, py.retain(result.holder))
     if plan.updates_first:
         py.PyTuple_SetItem(writes, 1, py.retain(arrays.state_of(operands[0]).holder))
+    return True
+
+
+@function
+def make_slots(task: Task, count: i64) -> bool:
+    slots = cast(object, task.own_slots) if count <= OWN_SLOTS else py.calloc(count, sizeof(Slot))
+    if slots is None:
+        return py.succeeded(py.PyErr_NoMemory())
+    task.slots, task.count = cast(Pointer[Inline[Slot]], slots), count
     return True
 
 

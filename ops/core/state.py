@@ -12,7 +12,8 @@ from typing import Annotated, TypeAlias
 from weftline.jit.cpython import Maybe, PyObject
 from weftline.jit.lowlevel import Atomic, Inline, Length, Pointer, Struct, i32, i64, u8
 
-MOST_OPERANDS = 8  # Of one kernel, with its result.
+MOST_OPERANDS = 8  # Of an elementwise loop or an operator of fixed arity, with the result.
+OWN_SLOTS = 4
 SIZE_CLASSES = 192
 
 Bytes: TypeAlias = Pointer[u8]
@@ -75,7 +76,7 @@ class Plan(Struct):
     array_inputs: i64
     updates_first: bool  # The kernel also writes its first input.
     may_overwrite: bool  # The result may be an input, laid out in just the same way.
-    bounds: Annotated[Pointer[Inline[Bounds]], Length(MOST_OPERANDS)]  # In the order of the slots.
+    bounds: Pointer[Inline[Bounds]]  # In the order of the slots.
     detour: PyObject  # Takes the operands instead if they are out of bounds, or overlap the result.
 
 
@@ -96,7 +97,8 @@ class Task(Struct):
     runs_once: bool  # It is no part of a captured graph.
     reads: Maybe
     writes: Maybe
-    slots: Annotated[Pointer[Inline[Slot]], Length(MOST_OPERANDS)]
+    slots: Pointer[Inline[Slot]]  # On the heap, if there are too many for `own_slots`.
+    own_slots: Annotated[Pointer[Inline[Slot]], Length(OWN_SLOTS)]
 
 
 class Operator(Struct):

@@ -8,7 +8,7 @@ from weftline.jit import cpython as py
 from weftline.jit import function
 from weftline.jit.cpython import PyObject
 from weftline.ops.core import blocks
-from weftline.ops.core.state import Task
+from weftline.ops.core.state import OWN_SLOTS, Task
 
 
 @function
@@ -51,6 +51,8 @@ def deallocate(carrier: PyObject) -> None:
     task = cast(Task, py.payload_of(carrier))
     for position in range(task.count):
         blocks.let_go(task.slots[position].block)
+    if task.count > OWN_SLOTS:
+        py.free(task.slots)
     py.Py_DecRef(task.reads)
     py.Py_DecRef(task.writes)
     py.Py_DecRef(None if task.plan is None else py.carrier_of(task.plan))

@@ -1,0 +1,80 @@
+"""The steps of a reduction over any axes of any layout."""
+
+from collections.abc import Collection
+
+from weftline.ops import layouts
+from weftline.ops.folding import columns, frames, rows
+from weftline.ops.folding.folds import Fold
+from weftline.ops.folding.frames import Frame
+from weftline.ops.layouts import INT64, Layout
+from weftline.ops.steps import Step, chain, kernel_step
+
+# Up to the first length one push does it all. Beyond it, chunks have the second.
+_LONGEST_ROW, _ROW_CHUNK = 16384, 8192
+_LONGEST_COLUMN, _COLUMN_CHUNK = 256, 64
+_NARROWEST_SPAN = 256  # Narrower rows are taken several abreast.
+_SEARCHED_COLUMNS = 512
+
+
+def reducing_step(
+    name: str, fold: Fold, a: Layout, axes: Collection[int], keepdims: bool, divisor: float = 1
+) -> Step:
+    frame = frames.frame_of(a, axes)
+    if frame is not None:
+        result = frames.result_of(a, axes, keepdims, fold.computed)
+        return _levels(name, fold, frame, a, result, divisor)
+    runs = frames.runs_of(a, axes)
+    along = [run for run in runs if run.is_reduced]
+    if len(along) > 1 and frames.frame_of(a, along[-1].axes) is not None:
+        first, fold = reducing_step(name, fold.opening, a, along[-1].axes, True), fold.closing
+    else:
+        first = frames.packing_step(a)
+    return chain(first, reducing_step(name, fold, first.result, axes, keepdims, divisor))
+
+
+def _levels(name: str, fold: Fold, frame: Frame, a: Layout, result: Layout, divisor: float) -> Step:
+    itemsize, abreast = fold.stored.itemsize, 1
+    if frame.inner == 1:
+        longest, chunk = _LONGEST_ROW, _ROW_CHUNK
+    else:
+        most = frame.length // 8 if frame.stride == frame.inner * itemsize else 1
+        while frame.inner * abreast < _NARROWEST_SPAN and 2 * abreast <= most:
+            abreast *= 2
+        longest, chunk = _LONGEST_COLUMN * abreast, _COLUMN_CHUNK * abreast
+    is_last = frame.length <= longest
+    extents = frame.extents(longest if is_last else chunk, columns.MOST_COLUMNS, abreast, divisor)
+    own = fold if is_last else fold.opening
+    if frame.inner == 1:
+        kernel = rows.reducing_kernel(own, frame.stride == itemsize)
+    else:
+        kernel = columns.reducing_kernel(own)
+    if is_last:
+        return kernel_step(name, kernel, extents, result, [a])
+    shape = frame.outer, extents.chunks, frame.inner
+    partials = layouts.dense(shape, fold.computed, a.device)
+    rest = Frame.dense(*shape, fold.computed.itemsize)
+    first = kernel_step(name, kernel, extents, partials, [a])
+    return chain(first, _levels(name, fold.closing, rest, partials, result, divisor))
+
+
+def locating_step(name: str, fold: Fold, a: Layout, axis: int, keepdims: bool) -> Step:
+    """The index of the first extreme along an axis."""
+    frame = frames.frame_of(a, [axis])
+    if frame is None:
+        first = frames.packing_step(a)
+        return chain(first, locating_step(name, fold, first.result, axis, keepdims))
+    result = frames.result_of(a, [axis], keepdims, INT64)
+    if frame.inner > 1:
+        kernel = columns.locating_kernel(fold, frame.length >= 2**31)
+        return kernel_step(
+            name, kernel, frame.extents(frame.length, _SEARCHED_COLUMNS), result, [a]
+        )
+    is_dense, is_long = frame.stride == fold.stored.itemsize, frame.length > _LONGEST_ROW
+    extents = frame.extents(_ROW_CHUNK if is_long else _LONGEST_ROW)
+    kernel = rows.locating_kernel(fold, is_dense, is_long)
+    if not is_long:
+        return kernel_step(name, kernel, extents, result, [a])
+    partials = layouts.dense((frame.outer, extents.chunks), fold.computed, a.device)
+    reduce = kernel_step(name, rows.reducing_kernel(fold, is_dense), extents, partials, [a]).run
+    locate = kernel_step(name, kernel, extents, result, [a, partials]).run
+    return Step(result, lambda array: locate(array, reduce(array)))

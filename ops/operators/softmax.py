@@ -1,0 +1,146 @@
+"""`softmax` and `log_softmax`. Both subtract the maximum first, so that nothing overflows."""
+
+import functools
+import math
+from typing import Any, cast
+
+import numpy as np
+
+from weftline import jit
+from weftline.jit.lowlevel import costs, fixed_kernel, independent, sizeof, stack_array
+from weftline.ops import mapping
+from weftline.ops.core.tasks import begin, end
+from weftline.ops.declaration import declare
+from weftline.ops.elementwise import like
+from weftline.ops.folding import folds, frames, planning, runs
+from weftline.ops.folding.folds import Extents, Fold
+from weftline.ops.layouts import DType, Layout, Shape, pointer_type
+from weftline.ops.operators.reductions import axes_of
+from weftline.ops.steps import Step, chain, kernel_step
+
+_LONGEST_ROW = 2**17  # A longer one outgrows the cache, and is better shared among threads.
+
+
+def _reference(a: Any, axis: Any = -1) -> Any:
+    powers = np.exp(a - a.max(axis, keepdims=True))
+    return powers / powers.sum(axis, keepdims=True)
+
+
+def _log_reference(a: Any, axis: Any = -1) -> Any:
+    shifted = a - a.max(axis, keepdims=True)
+    return shifted - np.log(np.exp(shifted).sum(axis, keepdims=True))
+
+
+@declare(1, method=True, reference=_reference)
+def softmax(a: Layout, axis: Any = -1) -> Step:
+    """`exp(a)`, scaled to sum to 1 along an axis, or several."""
+    return _step("softmax", a, axes_of(a, axis), takes_log=False)
+
+
+@declare(1, method=True, reference=_log_reference)
+def log_softmax(a: Layout, axis: Any = -1) -> Step:
+    """The logarithm of `softmax`, which stays finite where that would be 0."""
+    return _step("log_softmax", a, axes_of(a, axis), takes_log=True)
+
+
+def _step(name: str, a: Layout, axes: Shape, *, takes_log: bool) -> Step:
+    dtype = like(np.exp)(a)[-1]
+    if a.dtype != dtype:
+        cast_first = frames.packing_step(a, dtype)
+        return chain(cast_first, _step(name, cast_first.result, axes, takes_log=takes_log))
+    frame, result = frames.frame_of(a, axes), frames.result_of(a, (), True, dtype)
+    has_rows = frame and frame.inner == 1 and frame.stride == dtype.itemsize
+    if frame and has_rows and 0 < frame.length <= _LONGEST_ROW and _keeps_rows(result, axes):
+        return kernel_step(
+            name, _kernel(dtype, takes_log), frame.extents(frame.length), result, [a]
+        )
+    return _in_passes(name, a, axes, takes_log)
+
+
+def _keeps_rows(result: Layout, axes: Shape) -> bool:
+    frame = frames.frame_of(result, axes)
+    return frame is not None and frame.inner == 1
+
+
+def _in_passes(name: str, a: Layout, axes: Shape, takes_log: bool) -> Step:
+    def reduce(combine: Any, source: Layout) -> Step:
+        return planning.reducing_step(name, Fold.of(combine, a.dtype, a.dtype), source, axes, True)
+
+    def apply(body: Any, *inputs: Layout) -> Step:
+        formula = mapping.Formula(name, body, [a.dtype] * len(inputs), a.dtype)
+        return mapping.mapping_step(formula, inputs)
+
+    peaks, find_peaks = reduce(folds.greater, a)
+    powers, exponentiate = apply(_shifted_exp, a, peaks)
+    totals, add_up = reduce(folds.add, powers)
+    if takes_log:
+        logs, take_logs = apply(_log, totals)
+        result, finish = apply(_less_both, a, peaks, logs)
+    else:
+        result, finish = apply(_share, powers, totals)
+
+    def run(array: Any) -> Any:
+        peak = find_peaks(array)
+        power = exponentiate(array, peak)
+        total = add_up(power)
+        return finish(array, peak, take_logs(total)) if takes_log else finish(power, total)
+
+    return Step(result, run)
+
+
+@jit.function
+def _shifted_exp(x: float, peak: float) -> float:
+    return math.exp(x - peak)
+
+
+@jit.function
+def _log(x: float) -> float:
+    return math.log(x)
+
+
+@jit.function
+def _less_both(x: float, peak: float, log_of_total: float) -> float:
+    return x - peak - log_of_total
+
+
+@jit.function
+def _share(x: float, total: float) -> float:
+    return x / total
+
+
+@functools.cache
+def _kernel(dtype: DType, takes_log: bool) -> jit.Kernel:
+    """The exponentials of a piece are one loop, so they vectorise however short its rows are."""
+    find_peak, add_up = (
+        runs.reducer(Fold(x, dtype, dtype), True) for x in (folds.greater, folds.add)
+    )
+    element = dtype.type
+    elements: Any = pointer_type(dtype)
+
+    def softmax_rows(task: Any) -> None:
+        extents = cast(Extents, begin(task))
+        group, length, stride = extents.group, extents.length, extents.outer_stride
+        for piece in jit.prange(extents.pieces):
+            costs(group * length)
+            rows, peaks = (
+                min(group, extents.outer - piece * group),
+                stack_array(element, frames.PIECE),
+            )
+            source = task.slots[1].data + piece * group * stride
+            out = cast(elements, task.slots[0].data) + piece * group * length
+            for row in range(rows):
+                given, made = cast(elements, source + row * stride), out + row * length
+                peaks[row] = peak = find_peak(given, sizeof(element), length)
+                for j in independent(length):
+                    made[j] = given[j] - peak
+            for j in independent(rows * length):
+                out[j] = math.exp(out[j])
+            for row in range(rows):
+                given, made = cast(elements, source + row * stride), out + row * length
+                peak, total = peaks[row], add_up(made, sizeof(element), length)
+                scale = math.log(total) if takes_log else 1 / total
+                for j in independent(length):
+                    made[j] = given[j] - peak - scale if takes_log else made[j] * scale
+        end(task)
+
+    return fixed_kernel(softmax_rows)
