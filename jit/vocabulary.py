@@ -155,6 +155,21 @@ def multiply_add(a: T, b: T, c: T) -> T:
 
 
 @extern
+def floor(value: T) -> T:
+    """Rounded down to a whole number of the same type."""
+
+
+@extern
+def ceil(value: T) -> T:
+    """Rounded up to a whole number of the same type."""
+
+
+@extern
+def rint(value: T) -> T:
+    """Rounded to the nearest whole number of the same type, and to the even one of a tie."""
+
+
+@extern
 def select(condition: bool | Vector[bool], if_true: T, if_false: T) -> T:
     """Choose without a branch, lane by lane for vectors. Both values are evaluated."""
 

@@ -28,17 +28,7 @@ def elementwise(
         name, body = declared.pop("name", scalar_function.__name__), jit.function(scalar_function)
 
         def rule(*inputs: Layout, out: Layout | None = None) -> Step:
-            if None in inputs:
-                raise TypeError("an operand is None")
-            *taken, given = type_rule(*inputs)
-            if out is not None:
-                shape = mapping.broadcast_shape(*(each.shape for each in inputs))
-                mapping.check_out(out, shape, given, may_broadcast=True)
-            formula = mapping.Formula(name.lstrip("_"), body, taken, given)
-            is_exact = compares and any(x.dtype.kind in "iu" and not x.weak for x in inputs)
-            return mapping.mapping_step(
-                formula, inputs, out, has_out=out is not None, compares=is_exact
-            )
+            return elementwise_step(name, body, type_rule, inputs, out, compares=compares)
 
         operands = [*inspect.signature(scalar_function).parameters.values()]
         out = inspect.signature(rule).parameters["out"]
@@ -47,6 +37,27 @@ def elementwise(
         return declare(len(operands), name=name, takes_numbers=True, **declared)(rule)
 
     return register
+
+
+def elementwise_step(
+    name: str,
+    body: Callable[..., Any],
+    type_rule: TypeRule,
+    inputs: Sequence[Layout],
+    out: Layout | None,
+    *,
+    compares: bool = False,
+) -> Step:
+    """For an operator whose own rule chooses among bodies."""
+    if None in inputs:
+        raise TypeError("an operand is None")
+    *taken, given = type_rule(*inputs)
+    if out is not None:
+        shape = mapping.broadcast_shape(*(each.shape for each in inputs))
+        mapping.check_out(out, shape, given, may_broadcast=True)
+    formula = mapping.Formula(name.lstrip("_"), body, taken, given)
+    is_exact = compares and any(x.dtype.kind in "iu" and not x.weak for x in inputs)
+    return mapping.mapping_step(formula, inputs, out, has_out=out is not None, compares=is_exact)
 
 
 def like(ufunc: np.ufunc) -> TypeRule:

@@ -145,6 +145,10 @@ def _leading_zeros(site: Site, value: Expr, /) -> Expr:
     return Apply(value.type, "intrinsic", (value, c.constant(False)), "ctlz")
 
 
+def _rounded(name: str, site: Site, value: Expr, /) -> Expr:
+    return Apply(value.type, "intrinsic", (value,), name) if c.lane(value).kind == "f" else value
+
+
 def _checked_index(site: Site, position: Expr, extent: Expr, axis: Expr, /) -> Expr:
     number = c.static(c.as_index(axis), "the axis")
     return Index(t.PY_INT, c.as_index(position), c.as_index(extent), number, site.location)
@@ -154,8 +158,10 @@ RULES: dict[object, Rule] = {
     typing.cast: _cast,
     layout.sizeof: _sizeof,
     vocabulary.bitcast: _bitcast,
+    vocabulary.ceil: functools.partial(_rounded, "ceil"),
     vocabulary.checked_index: _checked_index,
     vocabulary.costs: lambda site, work, /: Apply(t.NONE, "costs", (c.convert(work, t.FLOAT64),)),
+    vocabulary.floor: functools.partial(_rounded, "floor"),
     vocabulary.independent: loop_only,
     vocabulary.leading_zeros: _leading_zeros,
     vocabulary.load_vector: _load_vector,
@@ -166,6 +172,7 @@ RULES: dict[object, Rule] = {
     vocabulary.prefetch: lambda site, address, /: Apply(
         t.NONE, "prefetch", (c.convert(address, t.OPAQUE),)
     ),
+    vocabulary.rint: functools.partial(_rounded, "rint"),
     vocabulary.select: _select,
     vocabulary.spin_hint: lambda site: Apply(t.NONE, "spin_hint"),
     vocabulary.splat: _splat,

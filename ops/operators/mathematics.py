@@ -1,0 +1,107 @@
+"""Roots, exponentials, waves and rounding, element by element, and tests of a float's class."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from weftline.jit import lowlevel
+from weftline.jit.lowlevel import select
+from weftline.ops.elementwise import elementwise
+
+
+@elementwise(np.sqrt)
+def sqrt(x: Any) -> Any:
+    """The square root, or NaN for a negative number."""
+    return math.sqrt(x)
+
+
+@elementwise(np.exp)
+def exp(x: Any) -> Any:
+    """`e ** x`."""
+    return math.exp(x)
+
+
+@elementwise(np.expm1)
+def expm1(x: Any) -> Any:
+    """`exp(x) - 1`, accurate near zero."""
+    return math.expm1(x)
+
+
+@elementwise(np.log)
+def log(x: Any) -> Any:
+    """The natural logarithm."""
+    return math.log(x)
+
+
+@elementwise(np.log1p)
+def log1p(x: Any) -> Any:
+    """`log(1 + x)`, accurate near zero."""
+    return math.log1p(x)
+
+
+@elementwise(np.sin)
+def sin(x: Any) -> Any:
+    """The sine of an angle in radians."""
+    return math.sin(x)
+
+
+@elementwise(np.cos)
+def cos(x: Any) -> Any:
+    """The cosine of an angle in radians."""
+    return math.cos(x)
+
+
+@elementwise(np.tanh)
+def tanh(x: Any) -> Any:
+    """The hyperbolic tangent."""
+    return math.tanh(x)
+
+
+def _numpy_sigmoid(x: Any) -> Any:
+    x = np.asarray(x, np.result_type(x, np.float32))
+    small = np.exp(-np.abs(x))
+    return np.where(x < 0, small, 1) / (1 + small)
+
+
+@elementwise(np.exp, reference=_numpy_sigmoid)
+def sigmoid(x: Any) -> Any:
+    """`1 / (1 + exp(-x))`, accurate in both tails."""
+    small = math.exp(-abs(x))
+    return select(x < 0, small, 1) / (1 + small)
+
+
+@elementwise(np.floor)
+def floor(x: Any) -> Any:
+    """Rounded down, in the same dtype."""
+    return lowlevel.floor(x)
+
+
+@elementwise(np.ceil)
+def ceil(x: Any) -> Any:
+    """Rounded up, in the same dtype."""
+    return lowlevel.ceil(x)
+
+
+@elementwise(np.rint)
+def rint(x: Any) -> Any:
+    """The nearest whole number as a float. A tie goes to the even one."""
+    return lowlevel.rint(x)
+
+
+@elementwise(np.isnan)
+def isnan(x: Any) -> Any:
+    """Whether it is NaN."""
+    return math.isnan(x)
+
+
+@elementwise(np.isinf)
+def isinf(x: Any) -> Any:
+    """Whether it is an infinity of either sign."""
+    return math.isinf(x)
+
+
+@elementwise(np.isfinite)
+def isfinite(x: Any) -> Any:
+    """Whether it is neither an infinity nor NaN."""
+    return math.isfinite(x)
