@@ -224,3 +224,37 @@ def test_bad_arguments_are_refused_and_told_to_nobody(events, call, kind):
     with pytest.raises(kind):
         call()
     assert events == []
+
+
+def test_an_empty_var_is_a_new_unnamed_variable():
+    var = hooks.empty_var()
+    assert (type(var), var.name, var.version, var.ready) == (Var, None, 0, True)
+    assert repr(var).startswith("<Var at") and var is not hooks.empty_var()
+
+
+def test_an_empty_var_has_no_value_from_a_failure_until_it_is_written(engine):
+    var = hooks.empty_var()
+    engine.push(fail, writes=[var], name="bad")
+    assert [reported_by(engine.wait, var) for _ in range(2)] == [["bad"], ["bad"]]
+    engine.push(nothing, writes=[var])
+    assert (reported_by(engine.wait, var), var.version) == ([], 1)
+
+
+def test_capturing_gives_the_graph_of_this_thread_alone(engine):
+    assert hooks.capturing() is None
+    with engine.capture() as graph:
+        assert hooks.capturing() is graph
+        assert in_thread(hooks.capturing).result(TIMEOUT) is None
+    assert hooks.capturing() is None
+
+
+def test_capturing_is_over_once_the_block_has_raised_and_during_a_replay(engine):
+    seen = []
+    with pytest.raises(ValueError, match="boom"), engine.capture():
+        fail()
+    assert hooks.capturing() is None
+    with engine.capture() as graph:
+        engine.push(lambda: seen.append(hooks.capturing()))
+    graph.replay()
+    engine.waitall(TIMEOUT)
+    assert seen == [None]

@@ -1,0 +1,243 @@
+"""What a library of kernels needs: loop hints, fixed kernels, and structs as arguments."""
+
+from __future__ import annotations
+
+import numpy as np
+import pytest
+
+from tests.jit.loading import load
+from tests.jit.test_vectorising import has_vector
+from weftline import jit
+from weftline.engine import Engine, OperatorError, tuner
+from weftline.jit import arguments, memory, tree
+from weftline.jit import types as t
+from weftline.jit.analysis.parallel import plan_of
+from weftline.jit.cpython import PyObject
+from weftline.jit.infer.program import Program
+from weftline.jit.infer.statements import type_function
+from weftline.jit.lowlevel import Struct, checked_index, costs, f64, fixed_kernel, i64, independent
+
+IMPORTS = "from weftline.jit.lowlevel import checked_index, costs, independent\n"
+
+
+def kernel_of(folder, body):
+    return load(folder, f"{IMPORTS}@jit.kernel\ndef kernel(x, y):\n {body}").kernel
+
+
+@jit.kernel
+def double(x, y):
+    for i in independent(len(x)):
+        y[i] = x[i] * 2
+
+
+@pytest.mark.parametrize("length", [0, 1, 7, 64, 1001])
+def test_an_independent_loop_gives_what_a_range_gives_even_in_place(length):
+    x, y = np.arange(length, dtype="float32"), np.zeros(length + 1, "float32")
+    double(x, y)
+    double(x, x)
+    assert [*y] == [*x, 0] == [*range(0, 2 * length, 2), 0]
+
+
+def test_an_independent_loop_still_checks_its_subscripts():
+    with pytest.raises(IndexError, match="index 99 is out of bounds"):
+        double(np.zeros(100, "float32"), np.zeros(99, "float32"))
+
+
+def test_an_independent_loop_vectorises_without_comparing_addresses(tmp_path):
+    x = np.zeros(8, "float32")
+    hinted, plain = (
+        kernel_of(tmp_path, f"for i in {loop}(len(x)): y[i] = x[i] * 2").inspect(x, x).llvm
+        for loop in ("independent", "range")
+    )
+    assert has_vector("f(mul|add)", hinted)
+    assert ("vector.memcheck" in hinted, "vector.memcheck" in plain) == (False, True)
+
+
+def test_the_promise_covers_neither_an_enclosing_loop_nor_an_inner_one():
+    @jit.kernel
+    def accumulate(a, b):
+        for i in range(1, len(a)):
+            for j in independent(a.shape[1]):
+                a[i, j] += a[i - 1, j]
+        for i in independent(len(b)):
+            for j in range(1, b.shape[1]):
+                b[i, j] += b[i, j - 1]
+
+    a, b = np.ones((50, 70), "int32"), np.ones((50, 70), "int32")
+    accumulate(a, b)
+    assert (a == np.ones_like(a).cumsum(0)).all() and (b == np.ones_like(b).cumsum(1)).all()
+
+
+def test_an_independent_loop_may_carry_scalars_and_end_early():
+    @jit.kernel
+    def total_before_negative(x):
+        total = 0
+        for i in independent(len(x)):
+            if x[i] < 0:
+                break
+            total += x[i]
+        else:
+            total = -total
+        return total
+
+    assert total_before_negative(np.array([*[1] * 40, -1, 1])) == 40
+    assert total_before_negative(np.ones(40, int)) == -40
+
+
+def test_a_stated_cost_makes_a_loop_predictable(tmp_path):
+    def plan(statement):
+        body = f"n = len(y)\n for i in jit.prange(len(x)):\n  {statement}\n  while x[i]: x[i] -= 1"
+        source, array = kernel_of(tmp_path, body)._source, t.Array(t.FLOAT64, 1, True)
+        typed = Program(type_function).specialise(source, [array] * 2)
+        return plan_of(next(x for x in tree.walk(typed.body) if isinstance(x, tree.For)))
+
+    assert not plan("pass").is_predictable
+    assert plan("costs(3 * n + 1)").is_predictable
+
+
+def test_the_tuner_counts_work_in_the_stated_cost():
+    @jit.kernel
+    def with_stated_cost(x, weight):
+        for i in jit.prange(len(x)):
+            costs(weight)
+            x[i] += 1
+
+    x = np.zeros(100)
+    with Engine(workers=2) as engine:
+        for weight in (10, 10_000):
+            engine.push(with_stated_cost, args=(x, weight))
+    rows = [row for row in tuner.report()["loops"] if row["kernel"].endswith("with_stated_cost")]
+    assert [row["work"] for row in rows] == pytest.approx([1000, 1_000_000], rel=0.25)
+    assert (x == 2).all()
+
+
+@pytest.mark.parametrize("weight", [0, -5, 2**62])
+def test_no_stated_cost_changes_the_result(weight):
+    @jit.kernel
+    def count(x, weight):
+        for i in jit.prange(len(x)):
+            costs(weight)
+            x[i] += 1
+
+    x = np.zeros(1000)
+    with Engine(workers=2) as engine:
+        for _ in range(20):
+            engine.push(count, args=(x, weight))
+    assert (x == 20).all()
+
+
+@pytest.mark.parametrize(
+    ("body", "reason"),
+    [
+        ("for i in jit.prange(len(x)): costs(x[i])", "set before the loop"),
+        ("for i in jit.prange(len(x)): costs(x)", "expected a number"),
+        ("r = independent(3)", "can only be looped over"),
+        ("return checked_index(0, 3, len(x))", "the axis"),
+        ("return checked_index(x[0], 3, 0)", "integer"),
+    ],
+)
+def test_misuse_does_not_compile(tmp_path, body, reason):
+    with pytest.raises(jit.CompileError, match=reason):
+        kernel_of(tmp_path, body)(np.zeros(3), np.zeros(3))
+
+
+@jit.kernel
+def wrapped(index, extent):
+    return checked_index(index, extent, 2)
+
+
+def test_a_checked_index_wraps_when_negative():
+    assert [wrapped(index, 3) for index in range(-3, 3)] == [0, 1, 2, 0, 1, 2]
+    assert (wrapped(np.int8(-1), 1000), wrapped(np.uint8(255), 1000)) == (999, 255)
+
+
+@pytest.mark.parametrize(
+    ("index", "extent"), [(3, 3), (-4, 3), (0, 0), (-(2**63), 3), (np.uint64(2**64 - 1), 3)]
+)
+def test_a_checked_index_out_of_range_raises_as_an_array_does(index, extent):
+    with pytest.raises(IndexError, match=f"is out of bounds for axis 2 with size {extent}"):
+        wrapped(index, extent)
+
+
+def test_a_fixed_kernel_reads_its_closure_and_helpers_once():
+    @jit.function
+    def helper():
+        return 10
+
+    def total():
+        return number + helper()
+
+    number, fixed, checked = 1, fixed_kernel(total), jit.kernel(total)
+    assert (fixed(), checked()) == (11, 11)
+    number, helper = 2, jit.function(helper_of_20)  # noqa: F811
+    assert (fixed(), checked()) == (11, 22)
+    assert fixed_kernel(total)() == 22
+
+
+def helper_of_20():
+    return 20
+
+
+class Account(Struct):
+    owner: PyObject
+    balance: i64
+    rate: f64
+
+
+def test_a_carrier_shows_the_named_fields_and_only_for_reading():
+    account, owner = memory.carrier(Account, shows=("owner", "balance"))(), object()
+    assert account._balance == 0 and not hasattr(account, "_owner")
+    fields = memory.payload(Account, account)
+    fields.owner, fields.balance = id(owner), -(2**40)
+    assert (account._owner, account._balance) == (owner, -(2**40))
+    assert not hasattr(account, "_rate")
+    with pytest.raises(AttributeError):
+        account._balance = 1
+    with pytest.raises(AttributeError):
+        del account._owner
+
+
+@jit.kernel
+def deposit(amount, account):
+    account.balance += amount
+    return checked_index(account.balance, 100, 0)
+
+
+@pytest.fixture(scope="module")
+def account_type():
+    made = memory.carrier(Account, shows=("balance",))
+    arguments.pass_as_struct(made, Account)
+    return made
+
+
+def test_a_registered_carrier_reaches_a_kernel_as_its_struct(account_type):
+    first, second = account_type(), account_type()
+    assert [deposit(1, first), deposit(2, second), deposit(amount=3, account=first)] == [1, 2, 4]
+    assert deposit.bind(5, second)() == second._balance == 7
+
+
+def test_a_pushed_carrier_lives_until_its_operator_ends(account_type):
+    with Engine(workers=1) as engine:
+        assert engine.submit(deposit, args=(3, account_type()), infer=False).result() == 3
+        engine.push(deposit, args=(100, account_type()), infer=False)
+        with pytest.raises(OperatorError, match="index 100"):
+            engine.waitall()
+
+
+def test_each_registered_class_has_its_own_variant(account_type):
+    class Other(Struct):
+        balance: i64
+
+    other_type = memory.carrier(Other, shows=("balance",))
+    arguments.pass_as_struct(other_type, Other)
+    account, other = account_type(), other_type()
+    for amount in (1, 2):
+        deposit(amount, account)
+        deposit(10 * amount, other)
+    assert (account._balance, other._balance) == (3, 30)
+
+
+def test_a_subclass_or_an_unregistered_carrier_is_refused(account_type):
+    for kind in (type("Derived", (account_type,), {}), memory.carrier(Account)):
+        with pytest.raises(TypeError, match="account"):
+            deposit(1, kind())
