@@ -12,7 +12,7 @@ import os
 import threading
 import weakref
 from collections.abc import Iterable, Iterator
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias
 
 import llvmlite
 import numpy as np
@@ -54,6 +54,10 @@ class Target(NamedTuple):
     compiler: str
 
 
+Effort: TypeAlias = Literal["light", "vectorised", "full"]
+"""For low-level code, for a kernel whose author has shaped its loops, and for any other kernel."""
+
+
 class Listing(NamedTuple):
     """What a kernel compiled to."""
 
@@ -82,15 +86,17 @@ def _machine() -> Any:
 
 
 @contextlib.contextmanager
-def _optimised(text: str, vectorise: bool) -> Iterator[Any]:
+def _optimised(text: str, effort: Effort) -> Iterator[Any]:
     # A context of its own takes the module's types and constants with it when it goes.
     with lock, llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
         module.triple, module.data_layout = host().triple, _data_layout()
         module.verify()
-        with llvm.create_pipeline_tuning_options(speed_level=3) as options:
-            options.loop_vectorization = options.slp_vectorization = True
+        is_full = effort == "full"
+        with llvm.create_pipeline_tuning_options(speed_level=3 if is_full else 1) as options:
+            options.loop_vectorization = True
+            options.loop_unrolling = options.slp_vectorization = is_full
             with llvm.create_pass_builder(_machine(), options) as builder:
-                passes = builder.getModulePassManager() if vectorise else _light_passes()
+                passes = _light_passes() if effort == "light" else builder.getModulePassManager()
                 try:
                     passes.run(module, builder)
                 finally:  # llvmlite never frees a module pass manager by itself.
@@ -118,13 +124,13 @@ def _data_layout() -> str:
         return str(data)
 
 
-def compile_object(text: str, *, vectorise: bool) -> bytes:
-    with _optimised(text, vectorise) as module:
+def compile_object(text: str, *, effort: Effort) -> bytes:
+    with _optimised(text, effort) as module:
         return bytes(_machine().emit_object(module))
 
 
-def listing(text: str) -> Listing:
-    with _optimised(text, vectorise=True) as module:
+def listing(text: str, effort: Effort = "full") -> Listing:
+    with _optimised(text, effort) as module:
         return Listing(str(module), _machine().emit_assembly(module))
 
 

@@ -148,7 +148,7 @@ def kernel(python_function: Callable[..., object]) -> Kernel:
 
 
 def fixed_kernel(python_function: Callable[..., object]) -> Kernel:
-    """A kernel whose globals, closure values and helpers are never rebound, so no call checks."""
+    """A library's kernel: no call checks for rebound globals, and LLVM unrolls no loop."""
     made = Kernel(python_function)
     made._is_fixed = True
     return made

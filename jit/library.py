@@ -119,7 +119,7 @@ class BuiltinFactory:
 
 
 def _compile(text: str) -> bytes:
-    return backend.compile_object(text, vectorise=False)
+    return backend.compile_object(text, effort="light")
 
 
 def _passed_as(type_: t.Type) -> Any:

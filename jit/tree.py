@@ -131,7 +131,7 @@ class For(Repeat):
     step: Expr
     parallel: bool
     location: Location
-    is_independent: bool = False
+    vectors: int | None = None  # At a step, if its iterations are independent. 0 leaves it to LLVM.
 
 
 @records.node

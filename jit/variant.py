@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import operator
 import struct
 import weakref
@@ -39,9 +40,9 @@ class Variant(memory.carrier(VariantState)):  # type: ignore[misc]
         lowered = lower_kernel(_ENTRY, source, arguments)
         if is_fixed:
             lowered = lowered._replace(assumptions=[])
-        image = cache.fetch(
-            lowered.text, lambda: backend.compile_object(lowered.text, vectorise=True)
-        )
+        self._effort: backend.Effort = "vectorised" if is_fixed else "full"
+        build = functools.partial(backend.compile_object, lowered.text, effort=self._effort)
+        image = cache.fetch(f"{self._effort} {lowered.text}", build)
         self.name = source.name
         self.signature = str(t.Tuple(tuple(arguments)))
         self.reads, self.writes, _ = lowered.effects
@@ -66,7 +67,7 @@ class Variant(memory.carrier(VariantState)):  # type: ignore[misc]
         )
 
     def listing(self) -> backend.Listing:
-        return backend.listing(self._lowered.text)
+        return backend.listing(self._lowered.text, self._effort)
 
     def exception(self, fault: Any) -> BaseException:
         """The exception for a view of the `abi.Fault` that this code left."""

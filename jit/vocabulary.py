@@ -192,7 +192,7 @@ def prefetch(address: object) -> None:
 
 
 @extern
-def independent(count: int) -> range:
+def independent(count: int, vectors: int = 0) -> range:
     """A `range` whose iterations share no memory that one writes, so it vectorises unchecked."""
 
 

@@ -16,10 +16,11 @@ _FREE = frozenset(("take", "data", "extent", "cast", "item", "tuple"))
 def only_streams(function: tree.Function) -> bool:
     """Whether each innermost loop has at least as many loads and stores as it has operations."""
     nodes = [*tree.walk(function.body)]
+    if any(isinstance(node, tree.Call) for node in nodes):
+        return False
     loops = [node for node in nodes if isinstance(node, tree.Repeat)]
     innermost = [x for x in loops if not any(isinstance(y, tree.Repeat) for y in tree.walk(x.body))]
-    has_calls = any(isinstance(node, tree.Call) for node in nodes)
-    return not has_calls and all(_surplus(loop.body) <= 0 for loop in innermost)
+    return all(_surplus(loop.body) <= 0 for loop in innermost)
 
 
 def _surplus(nodes: Iterable[Node]) -> int:

@@ -28,6 +28,7 @@ from weftline.jit.tree import Const, Expr, Local, Stmt
 
 # A loop's body is typed a few times for each time that the loop around it is.
 _MAX_TRIPS = 4096
+_MOST_VECTORS = 16
 _RANGES = (range, markers.prange, vocabulary.independent)
 
 
@@ -223,7 +224,7 @@ class _Statements:
 
     def _for(self, site: Site, node: ast.For) -> None:
         with self.types.at(node.iter):
-            kind, (start, stop, step) = self._range(site, node.iter)
+            kind, vectors, (start, stop, step) = self._range(site, node.iter)
         # A prange inside another is an ordinary loop: the outer one already has the threads.
         parallel = kind is markers.prange and not any(loop.parallel for loop in self.loops)
         counter = Local("counter", t.PY_INT)
@@ -240,11 +241,11 @@ class _Statements:
         statement = tree.For(
             loop.body, [], slots_of(head), counter, start, stop, step, parallel, site.location
         )
-        statement.is_independent = kind is vocabulary.independent
+        statement.vectors = vectors
         self.output.append(statement)
         self._join(self._branch(head, node.orelse, statement.orelse) + loop.breaks)
 
-    def _range(self, site: Site, node: ast.expr) -> tuple[object, list[Expr]]:
+    def _range(self, site: Site, node: ast.expr) -> tuple[object, int | None, list[Expr]]:
         callee = self.types.value(node.func) if isinstance(node, ast.Call) else None
         kind = callee.value if isinstance(callee, Const) else None
         if not isinstance(node, ast.Call) or not any(kind is known for known in _RANGES):
@@ -252,7 +253,12 @@ class _Statements:
         if node.keywords or not 1 <= len(node.args) <= 3:
             raise Refusal("a range takes one to three integers")
         bounds = [c.as_index(self.types.value(bound)) for bound in node.args]
+        vectors = None
+        if kind is vocabulary.independent:
+            vectors = c.static(bounds.pop(), "the number of vectors") if len(bounds) > 1 else 0
+            if len(bounds) > 1 or not 0 <= vectors <= _MOST_VECTORS:
+                raise Refusal(f"independent() takes a count, and up to {_MOST_VECTORS} vectors")
         if len(bounds) == 1:
             bounds.insert(0, tree.integer(0))
         step = places.checked_step(site, bounds[2]) if len(bounds) == 3 else tree.integer(1)
-        return kind, [*bounds[:2], step]
+        return kind, vectors, [*bounds[:2], step]

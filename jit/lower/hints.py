@@ -26,14 +26,15 @@ class _Distinct(ir.MDValue):  # type: ignore[misc]
 
 
 @contextlib.contextmanager
-def independent(b: Builder) -> Iterator[None]:
+def independent(b: Builder, vectors: int) -> Iterator[None]:
     """No iteration depends on another through memory.
 
     Otherwise LLVM compares addresses before the loop, and leaves `x[i] = y[i] + 1` unvectorised if
     `x` turns out to be `y`.
     """
     accesses = _Distinct(b.module)
-    with _hinted(b, ["llvm.loop.parallel_accesses", accesses]) as instructions:
+    interleaving = [_interleaving(vectors)] if vectors else []
+    with _hinted(b, ["llvm.loop.parallel_accesses", accesses], *interleaving) as instructions:
         yield
     for instruction in instructions:
         if isinstance(instruction, _ACCESSES):
@@ -42,11 +43,15 @@ def independent(b: Builder) -> Iterator[None]:
 
 def streaming(b: Builder) -> contextlib.AbstractContextManager[object]:
     """Its time goes into moving data, so several vectors should be under way at once."""
-    return _hinted(b, ["llvm.loop.interleave.count", I32(_STREAMED_VECTORS)])
+    return _hinted(b, _interleaving(_STREAMED_VECTORS))
+
+
+def _interleaving(vectors: int) -> Sequence[object]:
+    return ["llvm.loop.interleave.count", I32(vectors)]
 
 
 @contextlib.contextmanager
-def _hinted(b: Builder, hint: Sequence[object]) -> Iterator[list[Any]]:
+def _hinted(b: Builder, *hints: Sequence[object]) -> Iterator[list[Any]]:
     """Gives a list, which holds the loop's instructions once the block has ended."""
     first = len(b.function.blocks)
     instructions: list[Any] = []
@@ -54,7 +59,7 @@ def _hinted(b: Builder, hint: Sequence[object]) -> Iterator[list[Any]]:
     header, *rest = b.function.blocks[first:]
     instructions += [instruction for block in rest for instruction in block.instructions]
     loop = _Distinct(b.module)
-    loop.operands = (loop, b.module.add_metadata(hint))
+    loop.operands = (loop, *map(b.module.add_metadata, hints))
     for instruction in instructions:
         if isinstance(instruction, ir.Terminator) and header in instruction.operands:
             instruction.set_metadata("llvm.loop", loop)

@@ -44,7 +44,8 @@ def lower_while(body: Body, loop: tree.While) -> None:
 def lower_for(body: Body, loop: tree.For) -> None:
     values, count = evaluate_range(body, loop)
     after = body.builder.append_basic_block("after")
-    with hints.independent(body.builder) if loop.is_independent else contextlib.nullcontext():
+    b, vectors = body.builder, loop.vectors
+    with contextlib.nullcontext() if vectors is None else hints.independent(b, vectors):
         iterate(body, loop, values, I64(0), count, after)
     _finish(body, loop, after)
 

@@ -51,7 +51,7 @@ def reducing_kernel(fold: Fold) -> jit.Kernel:
                 reduce_tile(extents, corner + outer * extents.outer_stride, count, columns, totals)
                 row = outer * extents.chunks + part
                 out = cast(results, task.slots[0].data) + row * extents.inner + first
-                for j in independent(columns):
+                for j in independent(columns, 1):
                     out[j] = computed(totals[j] / divisor if divides else totals[j])
         end(task)
 
@@ -73,21 +73,21 @@ def _tile_reducer(fold: Fold) -> Callable[..., None]:
     def reduce_tile(extents: Extents, start: Any, count: int, columns: int, totals: Any) -> None:
         abreast = extents.abreast
         span, step = columns * abreast, extents.stride * abreast
-        for j in independent(span):
+        for j in independent(span, 1):
             totals[j] = identity
         while count >= 4 * abreast:
-            for j in independent(span):
+            for j in independent(span, 1):
                 near = combine(load(start, j), load(start + step, j))
                 far = combine(load(start + 2 * step, j), load(start + 3 * step, j))
                 totals[j] = combine(totals[j], combine(near, far))
             start, count = start + 4 * step, count - 4 * abreast
         while count > 0:
-            for j in independent(columns * min(count, abreast)):
+            for j in independent(columns * min(count, abreast), 1):
                 totals[j] = combine(totals[j], load(start, j))
             start, count = start + step, count - abreast
         while span > columns:
             span //= 2
-            for j in independent(span):
+            for j in independent(span, 1):
                 totals[j] = combine(totals[j], totals[span + j])
 
     return reduce_tile
@@ -117,18 +117,18 @@ def locating_kernel(fold: Fold, is_long: bool) -> jit.Kernel:
             indices = stack_array(index_type, MOST_COLUMNS)
             for outer in range(block * group, min((block + 1) * group, extents.outer)):
                 start = task.slots[1].data + outer * extents.outer_stride + first * sizeof(stored)
-                for j in independent(columns):
+                for j in independent(columns, 1):
                     extremes[j], indices[j] = identity, 0
                 for a in range(0, length, 4):
                     # Past the end the last row is seen again, which changes nothing.
                     b, c, d = min(a + 1, length - 1), min(a + 2, length - 1), min(a + 3, length - 1)
-                    for j in independent(columns):
+                    for j in independent(columns, 1):
                         best, at = consider(extremes[j], indices[j], load(start + a * step, j), a)
                         best, at = consider(best, at, load(start + b * step, j), b)
                         best, at = consider(best, at, load(start + c * step, j), c)
                         extremes[j], indices[j] = consider(best, at, load(start + d * step, j), d)
                 out = cast(Pointer[i64], task.slots[0].data) + outer * extents.inner + first
-                for j in independent(columns):
+                for j in independent(columns, 1):
                     out[j] = indices[j]
         end(task)
 

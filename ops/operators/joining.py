@@ -112,7 +112,7 @@ def _kernel(itemsize: int) -> jit.Kernel:
                 for row in range(block * group, min((block + 1) * group, joint.rows)):
                     given = cast(elements, source) + row * (border - start) + (column - start)
                     made = cast(elements, task.slots[0].data) + row * columns + column
-                    for j in independent(count):
+                    for j in independent(count, 2):
                         made[j] = given[j]
                 column, number = column + count, number + 1
         end(task)

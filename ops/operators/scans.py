@@ -56,11 +56,11 @@ def _kernel(stored: DType, computed: DType, has_rows: bool) -> jit.Kernel:
                     for row in range(1, length):
                         out[row] = total = total + convert(source[row])
                 else:
-                    for j in independent(columns):
+                    for j in independent(columns, 1):
                         out[j] = convert(source[j])
                     for _ in range(1, length):
                         above, source, out = out, source + inner, out + inner
-                        for j in independent(columns):
+                        for j in independent(columns, 1):
                             out[j] = above[j] + convert(source[j])
         end(task)
 

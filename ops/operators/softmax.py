@@ -131,7 +131,7 @@ def _kernel(dtype: DType, takes_log: bool) -> jit.Kernel:
             for row in range(rows):
                 given, made = cast(elements, source + row * stride), out + row * length
                 peaks[row] = peak = find_peak(given, sizeof(element), length)
-                for j in independent(length):
+                for j in independent(length, 1):
                     made[j] = given[j] - peak
             for j in independent(rows * length):
                 out[j] = math.exp(out[j])
@@ -139,7 +139,7 @@ def _kernel(dtype: DType, takes_log: bool) -> jit.Kernel:
                 given, made = cast(elements, source + row * stride), out + row * length
                 peak, total = peaks[row], add_up(made, sizeof(element), length)
                 scale = math.log(total) if takes_log else 1 / total
-                for j in independent(length):
+                for j in independent(length, 1):
                     made[j] = given[j] - peak - scale if takes_log else made[j] * scale
         end(task)
 

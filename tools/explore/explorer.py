@@ -32,7 +32,7 @@ class Explorer:
         exports = {_symbol(function): function for function in (*_EXPORTS, *cases)}
         with backend.lock:
             text, self._places = instrument.lower(exports, changes or {})
-            image = cache.fetch(text, lambda: backend.compile_object(text, vectorise=False))
+            image = cache.fetch(text, lambda: backend.compile_object(text, effort="light"))
             self._code = backend.Code(image, exports)
 
     def explore(
