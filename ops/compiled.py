@@ -11,7 +11,7 @@ from weftline.ops.core import arrays, dispatch, launch, pieces, pool, state, tas
 library = Library(
     [
         *(dispatch.call, launch.launch, pool.empty, pieces.locate),
-        *(arrays.allocate, arrays.view, arrays.address, arrays.deallocate),
+        *(arrays.allocate, arrays.view, arrays.address, arrays.awaits_replay, arrays.deallocate),
         *(tasks.open_task, tasks.close_task, tasks.deallocate),
     ],
     decided_by=[Path(state.__file__).parent],
@@ -33,6 +33,7 @@ memory.pin(
         "task_type": _Task,
         "int_type": int,
         "float_type": float,
+        "tuple_type": tuple,
         "out_name": "out",
         "push": engine.push,
         "empty_var": engine.hooks.empty_var,
@@ -46,5 +47,6 @@ runtime.locate = library.address(pieces.locate)
 allocate = library.builtins(arrays.allocate, "allocate").bound_to(_owner)
 view = library.builtins(arrays.view, "view").bound_to(_owner)
 address = library.builtins(arrays.address, "address").bound_to(_owner)
+awaits_replay = library.builtins(arrays.awaits_replay, "awaits_replay").bound_to(_owner)
 launcher = library.builtins(launch.launch, "launch")
 empty_pool = library.callable(pool.empty, release_gil=True)

@@ -17,7 +17,7 @@ from weftline.engine import Device
 from weftline.jit import memory
 from weftline.ops import compiled, exchange, layouts, mapping
 from weftline.ops.core import dispatch, state
-from weftline.ops.layouts import Layout
+from weftline.ops.layouts import DType, Layout
 from weftline.ops.steps import Runner, Step
 
 if TYPE_CHECKING:
@@ -28,7 +28,8 @@ Function: TypeAlias = Callable[..., "NDArray"]
 
 _MOST_RUNNERS = 1024  # For one operator. A program that keeps changing shapes must not leak.
 _MOST_DESCRIBED = 8
-_PLAIN = (type(None), bool, int, float, str, type, np.dtype, Device)
+_PLAIN = (type(None), bool, int, str, type, np.dtype, Device)
+_NUMPY = (np.ndarray, np.generic)
 _OUT = inspect.Parameter("out", inspect.Parameter.KEYWORD_ONLY, default=None)
 
 SEQUENCE = 2**62
@@ -126,8 +127,7 @@ class Operator(memory.carrier(state.Operator)):  # type: ignore[misc]
                 raise TypeError(f"out must be an NDArray, got {type(out).__name__}")
             operands = self._convert(given, out)
             outs = [] if out is None else [out]
-            key = (*map(_kind_of, operands + outs), *map(_frozen, parameters.values()), False)
-            runner = self._runner_for(key, operands, parameters, out)
+            runner = self._runner_for(operands, outs, parameters)
         except (TypeError, ValueError, IndexError, OverflowError) as error:
             self._blame(error, operands, out)
         if all(a is b for a, b in zip(operands, given, strict=True)):
@@ -149,29 +149,32 @@ class Operator(memory.carrier(state.Operator)):  # type: ignore[misc]
         return Step(out, lambda *operands: copy(compute(*operands[:-1]), operands[-1]))
 
     def _convert(self, given: list[Any], out: Any) -> list[Any]:
-        device = next((each.device for each in [*given, out] if exchange.is_array(each)), None)
-        return [as_operand(each, device, self._takes_numbers) for each in given]
+        arrays = [each for each in [*given, out] if exchange.is_array(each)]
+        device = arrays[0].device if arrays else None
+        types = {x.dtype for x in [*given, out] if exchange.is_array(x) or isinstance(x, _NUMPY)}
+        floats = np.result_type(layouts.FLOAT32, *(x for x in types if x.kind in "biuf"))
+        return [as_operand(each, device, self._takes_numbers, floats) for each in given]
 
     def _runner_for(
-        self, key: tuple[object, ...], operands: list[Any], parameters: dict[str, Any], out: Any
+        self, operands: list[Any], outs: list[Any], parameters: dict[str, Any]
     ) -> Runner:
-        is_plain = all(map(_is_plain, map(_frozen, parameters.values())))
+        values = [tuple(x) if type(x) is list else x for x in parameters.values()]
+        key = (*map(_kind_of, [*operands, *outs, *values]), *values, len(outs))
+        is_plain = all(map(_is_plain, values))
         runner = self._runners.get(key) if is_plain else None
         if runner is None:
             inputs = [None if each is None else exchange.layout_of(each) for each in operands]
-            runner = self.step(*inputs, out=None if out is None else out._layout, **parameters).run
+            runner = self.step(*inputs, out=outs[0]._layout if outs else None, **parameters).run
             if is_plain:
                 self._remember(key, runner)
         return runner
 
     def _remember_call(self, args: tuple[Any, ...], kwargs: dict[str, Any], runner: Runner) -> None:
         """Under the key of `core/dispatch.py`, if it can find the operands in such a call."""
-        others = dict(kwargs)
-        outs = [_kind_of(others.pop("out"))] if [*kwargs][-1:] == ["out"] else []
-        parameters = (*args[self.arity :], *others.values())
-        if len(args) >= self.arity and "out" not in others and _is_plain(parameters):
-            kinds = map(_kind_of, args[: self.arity])
-            self._remember((*kinds, *parameters, *outs, tuple(kwargs) or None), runner)
+        passed, has_out = (*args, *kwargs.values()), [*kwargs][-1:] == ["out"]
+        values = passed[self.arity : len(passed) - has_out]
+        if len(args) >= self.arity and has_out == ("out" in kwargs) and all(map(_is_plain, values)):
+            self._remember((*map(_kind_of, passed), *values, tuple(kwargs) or None), runner)
 
     def _remember(self, key: tuple[object, ...], runner: Runner) -> None:
         if len(self._runners) >= _MOST_RUNNERS:
@@ -190,8 +193,13 @@ class Operator(memory.carrier(state.Operator)):  # type: ignore[misc]
         raise kind(f"{call}: {textwrap.shorten(str(error), 400)}") from None
 
 
-def as_operand(value: Any, device: Device | None, takes_numbers: bool = False) -> Any:
-    """An NDArray on this device, unless it is one already, or a Python number that may stay one."""
+def as_operand(
+    value: Any, device: Device | None, takes_numbers: bool = False, floats: DType = layouts.FLOAT32
+) -> Any:
+    """An NDArray on this device, unless it is one already, or a Python number that may stay one.
+
+    Python's floats become `floats`, so that a list loses nothing beside an array of float64.
+    """
     if exchange.is_array(value):
         return value
     if takes_numbers and not isinstance(value, np.generic):
@@ -200,20 +208,18 @@ def as_operand(value: Any, device: Device | None, takes_numbers: bool = False) -
         for kind in layouts.NUMBERS:
             if isinstance(value, kind):
                 return value if type(value) is kind else kind(value)
-    return exchange.array(value, device=device)
+    return exchange.copy_in(value, None, device, floats)
 
 
 def _kind_of(operand: Any) -> object:
     return operand._layout if exchange.is_array(operand) else type(operand)
 
 
-def _frozen(value: object) -> object:
-    return tuple(map(_frozen, value)) if type(value) in (list, tuple) else value  # type: ignore[call-overload]
-
-
 def _is_plain(value: object) -> bool:
-    """Whether it can be part of a key."""
-    return all(map(_is_plain, value)) if type(value) is tuple else isinstance(value, _PLAIN)
+    """Whether whatever is equal to it and has its type means the same. For 0.0 that is not so."""
+    if type(value) is tuple:
+        return all(type(item) is int for item in value)
+    return isinstance(value, _PLAIN) or (type(value) is float and value != 0 and value == value)
 
 
 def _describe(operand: Any) -> str:

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from weftline.engine import Device
+from weftline.engine import Device, Var
 from weftline.ops import compiled, layouts, storage
-from weftline.ops.layouts import FLOAT32, Layout, as_device, as_dtype
+from weftline.ops.layouts import FLOAT32, DType, Layout, as_device, as_dtype
 
 if TYPE_CHECKING:
     from weftline.ops.ndarray import NDArray
@@ -33,13 +33,18 @@ def array(obj: Any, dtype: Any = None, device: Device | None = None) -> NDArray:
     Python's floats become float32 and its integers int64. An array keeps its dtype.
     """
     if is_array(obj):
-        copied: NDArray = obj._copied(obj.dtype if dtype is None else dtype, device or obj.device)
+        device = obj.device if device is None else device
+        copied: NDArray = obj._copied(obj.dtype if dtype is None else dtype, device)
         return copied
+    return copy_in(obj, dtype, device, FLOAT32)
+
+
+def copy_in(obj: Any, dtype: Any, device: Device | None, default_float: DType) -> NDArray:
     _refuse_masked(obj)
     source = np.asarray(obj, None if dtype is None else as_dtype(dtype))
     is_default = dtype is None and source.dtype == np.float64 and not _holds_float64(obj)
-    element = FLOAT32 if is_default else as_dtype(source.dtype)
-    result = storage.allocate(layouts.dense(source.shape, element, as_device(device)))
+    element = default_float if is_default else as_dtype(source.dtype)
+    result = storage.allocate(layouts.dense(source.shape, element, as_device(device)), Var())
     with np.errstate(over="ignore"):
         np.copyto(numpy_view(result), source, "unsafe")
     return result

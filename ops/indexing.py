@@ -32,9 +32,10 @@ class _Selection(NamedTuple):
 
 
 def get(array: NDArray, key: Any) -> NDArray:
-    view, indices, axes, named_axes, position = _select(array, _parts_of(key))
-    if not indices:
-        return view
+    parts = _parts_of(key)
+    view, indices, axes, named_axes, position = _select(array, parts)
+    if not indices:  # One element is a copy, as NumPy's scalar is, so that two can be swapped.
+        return view if view.ndim or ... in parts else copying.copy(view)
     offsets = selecting.offsets_of(view._layout, indices, axes, named_axes)
     return selecting.gather(view, offsets, axes, position)
 
@@ -43,6 +44,8 @@ def put(array: NDArray, key: Any, value: Any) -> None:
     parts = _parts_of(key)
     if isinstance(value, list | tuple):
         value = exchange.array(value, array.dtype, array.device)
+    elif isinstance(value, float) and array.dtype.kind in "iu":
+        value = int(value)  # Which refuses NaN, and is checked against the dtype's range.
     value = as_operand(value, array.device, takes_numbers=True)
     if _is_whole_mask(array, parts) and getattr(value, "ndim", 0) == 0:
         # The count of true elements does not matter here, so nothing has to wait for it.

@@ -106,6 +106,8 @@ def strided(
 ) -> Layout:
     if len(shape) > _MOST_AXES:
         raise ValueError(f"an array has at most {_MOST_AXES} axes, not {len(shape)}")
+    if math.prod(filter(None, shape)) * dtype.itemsize >= 2**63:
+        raise ValueError(f"an array of shape {tuple(shape)} is too big")
     return _interned(tuple(shape), tuple(strides), dtype, device, is_writable)
 
 

@@ -12,6 +12,7 @@ from weftline import engine
 from weftline.engine import Device
 from weftline.jit import memory
 from weftline.ops import compiled, exchange, indexing
+from weftline.ops.core.tasks import NOT_REPLAYED
 from weftline.ops.exchange import NumPyArray
 from weftline.ops.layouts import DType, Layout, Shape, as_device
 from weftline.ops.operators import copying, shapes
@@ -75,6 +76,8 @@ class NDArray(compiled.ArrayCarrier):  # type: ignore[misc]
     def wait_to_read(self) -> None:
         """Wait until its values are there, or raise the failure that kept them away."""
         engine.wait(self._holder)
+        if compiled.awaits_replay(self):
+            raise engine.EngineError(NOT_REPLAYED)
 
     def asnumpy(self) -> NumPyArray:
         """Wait, and copy its values into a new NumPy array."""

@@ -69,6 +69,12 @@ def address(owner: PyObject, passed: Pointer[PyObject], count: i64) -> Maybe:
 
 
 @function
+def awaits_replay(owner: PyObject, passed: Pointer[PyObject], count: i64) -> Maybe:
+    """The builtin `(array)`."""
+    return py.PyLong_FromLongLong(state_of(passed[0]).block.awaits_replay.load("relaxed"))
+
+
+@function
 def deallocate(array: PyObject) -> None:
     state = state_of(array)
     blocks.let_go(state.block)

@@ -1,9 +1,9 @@
 """An operator's public function, which remembers what to run for each kind of call.
 
-The key has an item for each argument, and then the tuple of keywords or None. An operand's item is
-its layout, or its type if it is a Python number or None; so is that of a last keyword `out`. Any
-other argument is its own item. `Operator.resolve` takes every call that has no runner yet, and
-files one under the same key.
+The key has the kind of every argument, which is an array's layout or anything else's type. Then
+come the values of those that are neither operands nor a last keyword `out`, and then the tuple of
+keywords or None. `Operator.resolve` takes every call that has no runner yet, and files one under
+the same key.
 """
 
 from __future__ import annotations
@@ -20,21 +20,20 @@ from weftline.ops.core.state import MOST_OPERANDS, Operator, Runtime
 
 @function
 def call(owner: PyObject, passed: Pointer[PyObject], count: i64, keywords: Maybe) -> Maybe:
-    operator, total, out_at = cast(Operator, py.payload_of(owner)), count, -1
+    operator, total, has_out = cast(Operator, py.payload_of(owner)), count, False
     if keywords is not None and py.PyTuple_Size(keywords) != 0:
         total += py.PyTuple_Size(keywords)
-        if py.PyTuple_GetItem(keywords, total - count - 1) is operator.runtime.out_name:
-            out_at = total - 1
-    runner = (
-        find_runner(operator, passed, total, out_at, keywords) if count >= operator.arity else None
-    )
+        has_out = py.PyTuple_GetItem(keywords, total - count - 1) is operator.runtime.out_name
+    values, runner = total - has_out - operator.arity, None
+    if count >= operator.arity:
+        runner = find_runner(operator, passed, total, values, keywords)
     if runner is None:
         return py.PyObject_Vectorcall(operator.resolve, passed, count, keywords)
     operands, used = stack_array(PyObject, MOST_OPERANDS), operator.arity
     for position in range(used):
         operands[position] = passed[position]
-    if out_at >= 0 and passed[out_at] is not operator.runtime.none:
-        operands[used] = passed[out_at]
+    if has_out and passed[total - 1] is not operator.runtime.none:
+        operands[used] = passed[total - 1]
         used += 1
     result = py.PyObject_Vectorcall(runner, operands, used, None)
     py.Py_DecRef(runner)
@@ -43,21 +42,33 @@ def call(owner: PyObject, passed: Pointer[PyObject], count: i64, keywords: Maybe
 
 @function
 def find_runner(
-    operator: Operator, passed: Pointer[PyObject], total: i64, out_at: i64, keywords: Maybe
+    operator: Operator, passed: Pointer[PyObject], total: i64, values: i64, keywords: Maybe
 ) -> Maybe:
     """A new reference, or None with no exception."""
-    key, runner = py.PyTuple_New(total + 1), None
+    key, runner, is_plain = py.PyTuple_New(total + values + 1), None, True
     if key is not None:
         for position in range(total):
-            is_operand = position < operator.arity or position == out_at
-            item = kind_of(operator.runtime, passed[position]) if is_operand else passed[position]
-            py.PyTuple_SetItem(key, position, py.retain(item))
-        py.PyTuple_SetItem(key, total, py.retain(keywords or operator.runtime.none))
-        runner = py.PyObject_GetItem(operator.runners, key)
+            kind = kind_of(operator.runtime, passed[position])
+            py.PyTuple_SetItem(key, position, py.retain(kind))
+        for position in range(values):
+            value = passed[operator.arity + position]
+            py.PyTuple_SetItem(key, total + position, py.retain(value))
+            is_plain &= not is_mixed_tuple(operator.runtime, value)
+        py.PyTuple_SetItem(key, total + values, py.retain(keywords or operator.runtime.none))
+        runner = py.PyObject_GetItem(operator.runners, key) if is_plain else None
     py.Py_DecRef(key)
     if runner is None:
         py.PyErr_Clear()
     return runner
+
+
+@function
+def is_mixed_tuple(runtime: Runtime, value: PyObject) -> bool:
+    """Such as (2.0, 3), which is equal to a shape and is none."""
+    for position in range(py.PyTuple_Size(value) if py.type_of(value) is runtime.tuple_type else 0):
+        if py.type_of(py.PyTuple_GetItem(value, position)) is not runtime.int_type:
+            return True
+    return False
 
 
 @function

@@ -29,7 +29,8 @@ def launch(owner: PyObject, operands: Pointer[PyObject], count: i64) -> Maybe:
     if result is not None and carrier is not None:
         task = cast(Task, py.payload_of(carrier))
         task.plan = cast(Plan, py.payload_of(py.retain(owner)))
-        if fill(task, arrays.state_of(result), operands) and push(task):
+        state = arrays.state_of(result)
+        if note_capture(task, state) and fill(task, state, operands) and push(task):
             py.Py_DecRef(carrier)
             return result
     py.Py_DecRef(carrier)
@@ -76,6 +77,15 @@ def address_of(array: Array) -> i64:
 
 
 @function
+def note_capture(task: Task, result: Array) -> bool:
+    graph = py.call(task.plan.runtime.capturing, None)
+    task.runs_once = graph is task.plan.runtime.none
+    if not (task.runs_once or task.plan.has_out):
+        result.block.awaits_replay.store(1, "relaxed")
+    return py.succeeded(graph)
+
+
+@function
 def fill(task: Task, result: Array, operands: Pointer[PyObject]) -> bool:
     plan = task.plan
     is_partial = plan.nbytes != result.block.nbytes  # The rest of the block must have a value.
@@ -118,7 +128,7 @@ def place_array(slot: Slot, array: Array) -> None:
     slot.block, slot.word = blocks.use(array.block), array.offset
     slot.is_large = blocks.is_large(array.block)
     memory = array.block.data.load("acquire")
-    if memory is not None:
+    if memory is not None and not array.block.awaits_replay.load("relaxed"):
         slot.data = memory + array.offset
 
 
@@ -130,9 +140,7 @@ def place_number(slot: Slot, bits: i64) -> None:
 @function
 def push(task: Task) -> bool:
     plan, runtime = task.plan, task.plan.runtime
-    graph = py.call(runtime.capturing, None)
-    task.runs_once = graph is runtime.none
-    arguments = py.PyTuple_New(1) if py.succeeded(graph) else None
+    arguments = py.PyTuple_New(1)
     if arguments is None:
         return False
     py.PyTuple_SetItem(arguments, 0, py.retain(py.carrier_of(task)))

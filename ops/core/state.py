@@ -42,6 +42,7 @@ class Block(Struct):
     data: Atomic[Bytes | None]
     nbytes: i64
     pool: Pool | None  # None for memory that a NumPy array owns.
+    awaits_replay: Atomic[u8]  # It is the result of a captured push, which has not run yet.
 
 
 class Array(Struct):
@@ -84,7 +85,7 @@ class Slot(Struct):
     """One operand of a task."""
 
     word: i64  # The array's offset, or the number's bits.
-    data: Bytes  # Null until the block has memory. For a number, the slot's own address.
+    data: Bytes  # Null until the block is ready. For a number, the slot's own address.
     block: Block | None  # None for a number, and once the task has let go of it.
     is_large: bool
 
@@ -118,12 +119,13 @@ class Runtime(Struct):
     task_type: PyObject
     int_type: PyObject
     float_type: PyObject
+    tuple_type: PyObject
     out_name: PyObject
     push: PyObject
     empty_var: PyObject
     capturing: PyObject
 
     # Kernels call these through pointers, so that each need not compile them again.
-    open_task: Callable[[Task], bool]
+    open_task: Callable[[Task], i64]
     close_task: Callable[[Task], None]
     locate: Callable[[Task, i64, Pointer[Bytes]], tuple[i64, i64]]

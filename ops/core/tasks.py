@@ -4,18 +4,26 @@ from __future__ import annotations
 
 from typing import cast
 
+from weftline.engine import EngineError
 from weftline.jit import cpython as py
 from weftline.jit import function
 from weftline.jit.cpython import PyObject
+from weftline.jit.lowlevel import i64
 from weftline.ops.core import blocks
 from weftline.ops.core.state import OWN_SLOTS, Task
+
+NOT_REPLAYED = "an array has no value: it was made in a capture that has not been replayed"
+_OPENED, _NO_MEMORY, _NOT_REPLAYED = range(3)
 
 
 @function
 def begin(task: Task) -> object:
     """Gives the plan's settings. From here on every slot has its `data`."""
-    if not task.plan.runtime.open_task(task):
+    outcome = task.plan.runtime.open_task(task)
+    if outcome == _NO_MEMORY:
         raise MemoryError("there is not enough memory for this operator's arrays")
+    if outcome == _NOT_REPLAYED:
+        raise EngineError(NOT_REPLAYED)
     return task.plan.settings
 
 
@@ -25,15 +33,21 @@ def end(task: Task) -> None:
 
 
 @function
-def open_task(task: Task) -> bool:
-    for position in range(task.count):
+def open_task(task: Task) -> i64:
+    """The result comes last, so that it counts as replayed only if its inputs do."""
+    for position in range(task.count - 1, -1, -1):
         slot = task.slots[position]
         if slot.data is None and slot.block is not None:
+            fills_it = position == 0 and task.plan.nbytes == slot.block.nbytes
+            if slot.block.awaits_replay.load("relaxed"):
+                if not fills_it:
+                    return _NOT_REPLAYED
+                slot.block.awaits_replay.store(0, "relaxed")
             memory = blocks.memory_of(slot.block)
             if memory is None:
-                return False
+                return _NO_MEMORY
             slot.data = memory + slot.word
-    return True
+    return _OPENED
 
 
 @function
