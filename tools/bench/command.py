@@ -13,7 +13,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
 from weftline.tools.bench import harness, machine, report
-from weftline.tools.bench.results import RowResult
+from weftline.tools.bench.results import RowResult, geometric_mean
 from weftline.tools.bench.rig import Rig, Row
 from weftline.tools.bench.rows import ROWS
 
@@ -100,6 +100,8 @@ def _measure_row(row: Row, rig: Rig, announce: Callable[[str], None]) -> RowResu
             for case in cases:
                 gc.collect()
                 result.cases.append(harness.measure(case, before_round, quick=rig.quick))
+        if row.mean_goal:
+            result.mean = geometric_mean(result.cases, row.mean_goal)
     except harness.WrongResult as error:
         result.error = f"wrong result: {error}"
     except Exception as error:  # One broken row should not cost the figures of the others.

@@ -45,7 +45,7 @@ def show_results(results: Sequence[RowResult], setting: dict[str, Any], *, verbo
     for heading in ("goal", "verdict"):
         table.add_column(heading, no_wrap=True)
     for result in results:
-        cases = result.cases if verbose else result.headline
+        cases = result.everything if verbose else result.headline
         title = result.name
         if len(cases) < len(result.cases):
             title += f", worst of {len(result.cases)}"
@@ -146,7 +146,7 @@ def as_json(results: Sequence[RowResult], setting: dict[str, Any]) -> str:
             "summary": result.summary,
             "error": result.error,
             "took": result.took,
-            "cases": [_case_record(case) for case in result.cases],
+            "cases": [_case_record(case) for case in result.everything],
         }
         for result in results
     ]

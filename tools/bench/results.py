@@ -100,6 +100,7 @@ class RowResult:
     summary: str
     shows_worst: bool = False
     cases: list[CaseResult] = field(default_factory=list)
+    mean: CaseResult | None = None
     error: str | None = None
     took: float = 0  # Seconds spent on the row, set-up included.
 
@@ -107,5 +108,22 @@ class RowResult:
     def headline(self) -> list[CaseResult]:
         """The cases that the row is judged by."""
         if self.shows_worst and self.cases:
-            return [max(self.cases, key=lambda case: case.strain)]
-        return self.cases
+            return [max(self.cases, key=lambda case: case.strain), *filter(None, [self.mean])]
+        return self.everything
+
+    @property
+    def everything(self) -> list[CaseResult]:
+        return [*self.cases, *filter(None, [self.mean])]
+
+
+def geometric_mean(cases: list[CaseResult], goal: Goal) -> CaseResult:
+    """Of the medians of each case, and of those of its first peer."""
+
+    def mean_of(each: list[Samples]) -> Samples:
+        return Samples([statistics.geometric_mean(samples.median for samples in each)])
+
+    ours, first = mean_of([case.ours for case in cases]), cases[0].comparisons[0]
+    theirs = [best for case in cases if (best := case.comparisons[0].best)]
+    setups = {"default": mean_of(theirs)} if theirs else {}
+    comparison = Comparison(first.peer, goal, ours, setups, first.missing)
+    return CaseResult("geometric mean", cases[0].unit, ours, [comparison], None)

@@ -11,10 +11,13 @@ from typing import TypeAlias, TypeVar
 
 from weftline.engine import Engine
 from weftline.tools.bench import idle
-from weftline.tools.bench.harness import Case
+from weftline.tools.bench.expressions import Library
+from weftline.tools.bench.harness import Case, Missing
+from weftline.tools.bench.peers import torch
 from weftline.tools.bench.peers.mxnet import MXNet
 from weftline.tools.bench.peers.numba import Numba
 from weftline.tools.bench.peers.openmp import OpenMP
+from weftline.tools.bench.results import Goal
 
 T = TypeVar("T")
 
@@ -57,6 +60,10 @@ class Rig:
         return Numba(self.workers, self.versions)
 
     @functools.cached_property
+    def torch(self) -> Library | Missing:
+        return torch.load(self.workers)
+
+    @functools.cached_property
     def mxnet(self) -> MXNet:
         mxnet = MXNet(self._mxnet_python, self.new_folder(), self._cleanup, self.versions)
         self._processes += mxnet.processes
@@ -68,6 +75,7 @@ class Row:
     name: str
     cases: Callable[[Rig], Cases]
     shows_worst: bool = False  # The table has only its worst case, unless it is verbose.
+    mean_goal: Goal | None = None  # For the geometric mean of its cases, against their first peer.
 
     @property
     def summary(self) -> str:

@@ -34,8 +34,8 @@ class _Interpreter:
                 return str(line.removeprefix(_REPLY).strip())
         raise ChildProcessError(last_line(self._log.read_text(errors="replace")))
 
-    def take_round(self, work: str, chains: int, operators: int) -> float:
-        print(work, chains, operators, file=self.process.stdin, flush=True)
+    def take_round(self, work: str, size: int, operators: int) -> float:
+        print(work, size, operators, file=self.process.stdin, flush=True)
         seconds, count = self.reply().split()
         check("operators run", int(count), operators)
         return float(seconds) / operators
@@ -77,8 +77,14 @@ class MXNet:
     def round_trips(self, operators: int) -> Entry:
         return self._entry("round-trips", 1, operators)
 
-    def _entry(self, work: str, chains: int, operators: int) -> Entry:
+    def sums(self, operators: int) -> Entry:
+        return self._entry("sums", 1, operators)
+
+    def broadcasts(self, size: int, operators: int) -> Entry:
+        return self._entry("broadcasts", size, operators)
+
+    def _entry(self, work: str, size: int, operators: int) -> Entry:
         return self._missing or {
-            name: functools.partial(interpreter.take_round, work, chains, operators)
+            name: functools.partial(interpreter.take_round, work, size, operators)
             for name, interpreter in self._interpreters.items()
         }

@@ -8,8 +8,9 @@ To add one, write a generator of cases and list it here. Its docstring's first l
         yield Case("contiguous", our_round(x), [Peer("NumPy", numpy_round(x), faster(1.5))])
 """
 
+from weftline.tools.bench.results import faster
 from weftline.tools.bench.rig import Row
-from weftline.tools.bench.rows import busy, factorisation, overhead, parallel, process
+from weftline.tools.bench.rows import arrays, busy, factorisation, overhead, parallel, process
 
 ROWS = (
     Row("empty", overhead.empty_kernel),
@@ -27,4 +28,10 @@ ROWS = (
     Row("tuner", parallel.tuning, shows_worst=True),
     Row("prange", parallel.user_loops),
     Row("first-compile", process.first_compile),
+    Row("broadcast", arrays.broadcast),
+    Row("argmax", arrays.argmax),
+    Row("library", arrays.library, shows_worst=True, mean_goal=faster(1.5)),
+    Row("one-element", arrays.one_element),
+    Row("matmul", arrays.matmul),
+    Row("first-call", process.first_call),
 )

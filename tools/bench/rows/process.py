@@ -1,6 +1,7 @@
 """Rows that need a fresh process for every round: memory, start-up and first compiles."""
 
 import functools
+import shutil
 import sys
 import time
 
@@ -68,3 +69,21 @@ def first_compile(rig: Rig) -> Cases:
         ours, theirs = (functools.partial(take_round, x, name) for x in ("weftline", "numba"))
         peer = Peer("Numba", rig.numba.missing or theirs, faster(3))
         yield Case(name, ours, [peer], rounds=3, warms_up=False)
+
+
+def first_call(rig: Rig) -> Cases:
+    """The first call of an operator whose kernel is in no cache, after one unrelated operator."""
+
+    def take_round(call: str) -> float:
+        cache = shutil.copytree(base, rig.new_folder(), dirs_exist_ok=True)
+        reply = run_program("first_call", *call.split(), env={"WEFTLINE_CACHE_DIR": str(cache)})
+        seconds, is_right = reply.split()
+        check("the result is NumPy's", is_right, "True")
+        return float(seconds)
+
+    base = rig.new_folder()  # It has the scheduler, and the compiled part of `ops`.
+    run_program("first_call", "negative", env={"WEFTLINE_CACHE_DIR": str(base)})
+    calls = ("add", "exp", "sum 1", "sum 0", "argmax 1", "argmax 0", "softmax 1")
+    for call in rig.size(calls, quick=calls[:1]):
+        rounds = functools.partial(take_round, call)
+        yield Case(call.replace(" ", ", axis "), rounds, limit=0.1, rounds=3, warms_up=False)

@@ -1,0 +1,15 @@
+"""PyTorch on the CPU, in eager mode, with as many threads as the engine has workers."""
+
+import importlib
+
+from weftline.tools.bench.expressions import Library
+from weftline.tools.bench.harness import Missing
+
+
+def load(threads: int) -> Library | Missing:
+    try:
+        torch = importlib.import_module("torch")
+    except ImportError as error:
+        return Missing(f"{error}; the extra weftline[bench] installs it")
+    torch.set_num_threads(threads)
+    return Library(torch, torch.tensor, id)
