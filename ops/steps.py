@@ -70,9 +70,7 @@ def kernel_step(
     `ranges` has the values allowed to each input that is an `int`. `detour` takes over any call in
     which one is outside them, or in which `out` overlaps an input. See `core.state.Plan`.
     """
-    options: dict[str, object] = {"args": None, "infer": False, "name": name}
-    if not has_out:
-        options["nbytes"] = result.nbytes
+    options: dict[str, object] = {"args": None, "nbytes": None, "infer": False, "name": name}
     if result.device is not engine.cpu(0) or lane != "compute":
         options |= {"device": result.device, "lane": lane}
     objects = {

@@ -45,6 +45,8 @@ def allocate(owner: PyObject, passed: Pointer[PyObject], count: i64) -> Maybe:
     """The builtin `(layout, holder, pool's address or 0, nbytes, data's address or 0)`."""
     pool, data = cast(Pool, py.as_integer(passed[2])), cast(Bytes, py.as_integer(passed[4]))
     block = blocks.create(pool, py.as_integer(passed[3]), data)
+    if block is not None:
+        block.is_uncounted.store(1, "relaxed")
     return assemble(cast(Runtime, py.payload_of(owner)).array_type, block, passed[0], passed[1])
 
 

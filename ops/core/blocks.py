@@ -26,6 +26,7 @@ def create(pool: Pool | None, nbytes: i64, data: Bytes | None) -> Block | None:
         block.pool, block.nbytes = pool, nbytes
         if pool is not None and not is_large(block):
             data = pools.take(pool, nbytes)
+        block.is_uncounted.store(0, "relaxed")
         block.awaits_replay.store(0, "relaxed")
         block.users.store(1, "relaxed")
         block.data.store(data, "relaxed")

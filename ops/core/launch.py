@@ -12,6 +12,7 @@ from weftline.ops.core import arrays, blocks
 from weftline.ops.core.state import OWN_SLOTS, Array, Bounds, Bytes, Plan, Slot, Task
 
 _MOST_OPTIONS = 8
+_MOST_BYTES = 2**48  # That a push may declare.
 _POSITIONAL = 3  # The kernel, its reads and its writes.
 
 
@@ -99,8 +100,12 @@ def fill(task: Task, result: Array, operands: Pointer[PyObject]) -> bool:
         operand, slot = operands[position], task.slots[1 + position]
         type_ = py.type_of(operand)
         if type_ is plan.runtime.array_type:
-            place_array(slot, arrays.state_of(operand))
-            py.PyTuple_SetItem(reads, listed, py.retain(arrays.state_of(operand).holder))
+            array = arrays.state_of(operand)
+            place_array(slot, array)
+            if array.block.is_uncounted.load("relaxed"):
+                array.block.is_uncounted.store(0, "relaxed")
+                task.uncounted_bytes += array.block.nbytes
+            py.PyTuple_SetItem(reads, listed, py.retain(array.holder))
             listed += 1
         elif type_ is plan.runtime.float_type:
             place_number(slot, bitcast(i64, py.PyFloat_AsDouble(operand)))
@@ -139,15 +144,18 @@ def place_number(slot: Slot, bits: i64) -> None:
 
 @function
 def push(task: Task) -> bool:
-    plan, runtime = task.plan, task.plan.runtime
+    plan, passed = task.plan, stack_array(Maybe, _POSITIONAL + _MOST_OPTIONS)
+    nbytes = task.uncounted_bytes + (0 if plan.has_out else plan.nbytes)
     arguments = py.PyTuple_New(1)
-    if arguments is None:
-        return False
-    py.PyTuple_SetItem(arguments, 0, py.retain(py.carrier_of(task)))
-    passed = stack_array(Maybe, _POSITIONAL + _MOST_OPTIONS)
-    passed[0], passed[1], passed[2], passed[3] = plan.kernel, task.reads, task.writes, arguments
-    for position in range(1, py.PyTuple_Size(plan.option_values)):
-        passed[_POSITIONAL + position] = py.PyTuple_GetItem(plan.option_values, position)
-    outcome = py.PyObject_Vectorcall(runtime.push, passed, _POSITIONAL, plan.option_names)
+    declared = None if arguments is None else py.PyLong_FromLongLong(min(nbytes, _MOST_BYTES))
+    outcome = None
+    if arguments is not None and declared is not None:
+        py.PyTuple_SetItem(arguments, 0, py.retain(py.carrier_of(task)))
+        passed[0], passed[1], passed[2] = plan.kernel, task.reads, task.writes
+        passed[_POSITIONAL], passed[_POSITIONAL + 1] = arguments, declared
+        for position in range(2, py.PyTuple_Size(plan.option_values)):
+            passed[_POSITIONAL + position] = py.PyTuple_GetItem(plan.option_values, position)
+        outcome = py.PyObject_Vectorcall(plan.runtime.push, passed, _POSITIONAL, plan.option_names)
     py.Py_DecRef(arguments)
+    py.Py_DecRef(declared)
     return py.succeeded(outcome)

@@ -42,6 +42,7 @@ class Block(Struct):
     data: Atomic[Bytes | None]
     nbytes: i64
     pool: Pool | None  # None for memory that a NumPy array owns.
+    is_uncounted: Atomic[u8]  # No push made it, so the first that reads it answers for its bytes.
     awaits_replay: Atomic[u8]  # It is the result of a captured push, which has not run yet.
 
 
@@ -67,7 +68,7 @@ class Plan(Struct):
     runtime: Runtime
     kernel: PyObject
     settings: object  # A struct that only the kernel knows.
-    option_names: PyObject  # Tuples, of the keywords of the push. The first name is "args".
+    option_names: PyObject  # Tuples, of the keywords of the push. "args" and "nbytes" come first.
     option_values: PyObject
     layout: PyObject  # Of the result.
     pool: Pool
@@ -95,6 +96,7 @@ class Task(Struct):
 
     plan: Plan
     count: i64
+    uncounted_bytes: i64  # Of its inputs.
     runs_once: bool  # It is no part of a captured graph.
     reads: Maybe
     writes: Maybe
