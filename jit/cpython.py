@@ -93,6 +93,14 @@ def succeeded(result: Maybe) -> bool:
 
 
 @function
+def untracked(container: Maybe) -> Maybe:
+    """For a new object that can be in no cycle. The collector then spends no time on it."""
+    if container is not None:
+        PyObject_GC_UnTrack(container)
+    return container
+
+
+@function
 def look_up(mapping: PyObject, key: PyObject) -> Maybe:
     """Borrowed from a dict. None, with no exception, if the key is missing or unhashable."""
     value = PyDict_GetItemWithError(mapping, key)
@@ -167,6 +175,10 @@ def PyObject_GetAttr(instance: PyObject, name: PyObject) -> Maybe: ...
 def PyObject_GetAttrString(instance: PyObject, name: Pointer[u8]) -> Maybe: ...
 @extern
 def PyObject_GetItem(container: PyObject, key: PyObject) -> Maybe: ...
+@extern
+def PyObject_IsInstance(instance: PyObject, types: PyObject) -> i32: ...
+@extern
+def PyObject_GC_UnTrack(container: PyObject) -> None: ...
 @extern
 def PyObject_IsTrue(instance: PyObject) -> i32: ...
 @extern

@@ -2,15 +2,18 @@
 
 from pathlib import Path
 
+import numpy as np
+
 from weftline import engine
 from weftline.jit import arguments, memory
 from weftline.jit.cpython import OBJECT_HEADER
 from weftline.jit.lowlevel import Library
-from weftline.ops.core import arrays, dispatch, launch, pieces, pool, state, tasks
+from weftline.ops.core import arrays, dispatch, launch, pieces, pool, state, syntax, tasks
 
 library = Library(
     [
         *(dispatch.call, launch.launch, pool.empty, pieces.locate),
+        *(syntax.forward, syntax.reflected, syntax.in_place),
         *(arrays.allocate, arrays.view, arrays.address, arrays.awaits_replay, arrays.deallocate),
         *(tasks.open_task, tasks.close_task, tasks.deallocate),
     ],
@@ -34,7 +37,10 @@ memory.pin(
         "int_type": int,
         "float_type": float,
         "tuple_type": tuple,
+        "operand_types": (float, int, np.ndarray, np.generic, list, tuple),
+        "not_implemented": NotImplemented,
         "out_name": "out",
+        "out_keyword": ("out",),
         "push": engine.push,
         "empty_var": engine.hooks.empty_var,
         "capturing": engine.hooks.capturing,

@@ -13,7 +13,7 @@ from weftline.jit.lowlevel import Pointer, i64
 
 @function
 def empty_var(var_type: PyObject, passed: Pointer[PyObject], count: i64) -> Maybe:
-    var = py.PyType_GenericAlloc(var_type, 0)
+    var = py.untracked(py.PyType_GenericAlloc(var_type, 0))
     if var is not None:
         cast(Variable, py.payload_of(var)).is_empty = True
     return var

@@ -90,8 +90,8 @@ def note_capture(task: Task, result: Array) -> bool:
 def fill(task: Task, result: Array, operands: Pointer[PyObject]) -> bool:
     plan = task.plan
     is_partial = plan.nbytes != result.block.nbytes  # The rest of the block must have a value.
-    task.reads = reads = py.PyTuple_New(plan.array_inputs + is_partial)
-    task.writes = writes = py.PyTuple_New(1 + plan.updates_first)
+    task.reads = reads = py.untracked(py.PyTuple_New(plan.array_inputs + is_partial))
+    task.writes = writes = py.untracked(py.PyTuple_New(1 + plan.updates_first))
     if reads is None or writes is None or not make_slots(task, 1 + plan.inputs):
         return False
     listed = 0
@@ -146,7 +146,7 @@ def place_number(slot: Slot, bits: i64) -> None:
 def push(task: Task) -> bool:
     plan, passed = task.plan, stack_array(Maybe, _POSITIONAL + _MOST_OPTIONS)
     nbytes = task.uncounted_bytes + (0 if plan.has_out else plan.nbytes)
-    arguments = py.PyTuple_New(1)
+    arguments = py.untracked(py.PyTuple_New(1))
     declared = None if arguments is None else py.PyLong_FromLongLong(min(nbytes, _MOST_BYTES))
     outcome = None
     if arguments is not None and declared is not None:

@@ -122,7 +122,10 @@ class Runtime(Struct):
     int_type: PyObject
     float_type: PyObject
     tuple_type: PyObject
+    operand_types: PyObject  # A tuple.
+    not_implemented: PyObject
     out_name: PyObject
+    out_keyword: PyObject  # ("out",)
     push: PyObject
     empty_var: PyObject
     capturing: PyObject
