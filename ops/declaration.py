@@ -9,7 +9,7 @@ from __future__ import annotations
 import inspect
 import textwrap
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 Rule: TypeAlias = Callable[..., Step]
 Function: TypeAlias = Callable[..., "NDArray"]
+Wrapper = TypeVar("Wrapper", bound=Callable[..., Any])
 
 _MOST_RUNNERS = 1024  # For one operator. A program that keeps changing shapes must not leak.
 _PLAIN = (type(None), bool, int, float, str, type, np.dtype, Device)
@@ -61,6 +62,21 @@ def declare(
         if not operator.name.startswith("_"):
             operators[operator.name] = operator
         return operator.function
+
+    return register
+
+
+def declare_wrapper(arity: int, **declared: Any) -> Callable[[Wrapper], Wrapper]:
+    """Declare a Python function that sorts out its arguments and calls private operators.
+
+    It suits a signature in which numbers that vary from call to call are not the first parameters.
+    `arity` counts the leading parameters that are arrays. Other keywords are `declare`'s.
+    """
+
+    def register(wrapper: Any) -> Any:
+        function: Any = declare(arity, takes_out=False, **declared)(wrapper)
+        wrapper.__self__, function.__self__.function = function.__self__, wrapper
+        return wrapper
 
     return register
 
