@@ -1,0 +1,88 @@
+"""The step that computes each element of a new array from its position alone."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, cast
+
+from weftline import jit
+from weftline.jit.lowlevel import (
+    Pointer,
+    Struct,
+    bitcast,
+    costs,
+    f64,
+    fixed_kernel,
+    i64,
+    independent,
+)
+from weftline.ops import results
+from weftline.ops.core.state import Task
+from weftline.ops.core.tasks import begin, end
+from weftline.ops.layouts import DType, Layout
+from weftline.ops.steps import Step, settings_of
+
+_PIECE = 2048  # Elements.
+
+
+class Recipe(NamedTuple):
+    """Two helpers. `zero` is of the result's type."""
+
+    name: str
+    prepare: Callable[..., Any]  # `(task, size, zero)`, once, gives the parameters.
+    element: Callable[..., Any]  # `(position, parameters)`
+
+
+class _Extent(Struct):
+    size: i64
+
+
+def generating_step(
+    recipe: Recipe,
+    result: Layout,
+    inputs: Sequence[Layout],
+    out: Layout | None,
+    *,
+    updates_first: bool = False,
+) -> Step:
+    """Positions count the elements of `result` in the order of its memory."""
+    kernel, extent = _kernel(recipe, result.dtype), settings_of(_Extent, size=result.size)
+    return results.filling_step(
+        recipe.name, kernel, extent, result, inputs, out, updates_first=updates_first
+    )
+
+
+def wrapped(number: int) -> int:
+    """The int64 with the same low 64 bits, which is how a slot holds any integer."""
+    return (number + 2**63) % 2**64 - 2**63
+
+
+@jit.function
+def integer_in(task: Task, slot: int) -> i64:
+    return task.slots[slot].word
+
+
+@jit.function
+def float_in(task: Task, slot: int) -> f64:
+    return bitcast(f64, task.slots[slot].word)
+
+
+@functools.cache
+def _kernel(recipe: Recipe, dtype: DType) -> jit.Kernel:
+    stored: Any = dtype.type
+    prepare, element = recipe.prepare, recipe.element
+
+    @fixed_kernel
+    def generate(task: Task) -> None:
+        size = cast(_Extent, begin(task)).size
+        parameters, piece_size = prepare(task, size, stored(0)), min(size, _PIECE)
+        result = cast(Pointer[stored], task.slots[0].data)
+        for piece in jit.prange(-(-size // _PIECE)):
+            costs(piece_size)
+            first = piece * _PIECE
+            for offset in independent(min(_PIECE, size - first)):
+                result[first + offset] = stored(element(first + offset, parameters))
+        end(task)
+
+    return generate
