@@ -10,11 +10,21 @@ from weftline.engine import waitall
 from weftline.ops import declaration as _declaration
 from weftline.ops import methods as _methods
 from weftline.ops import operators as _operators
+from weftline.ops import random
 from weftline.ops.exchange import array, from_dlpack, from_numpy
 from weftline.ops.ndarray import NDArray
 from weftline.ops.storage import empty_pool, memory_stats
 
-__all__ = ["NDArray", "array", "empty_pool", "from_dlpack", "from_numpy", "memory_stats", "waitall"]
+__all__ = [
+    "NDArray",
+    "array",
+    "empty_pool",
+    "from_dlpack",
+    "from_numpy",
+    "memory_stats",
+    "random",
+    "waitall",
+]
 
 _engine.hooks.pass_over(__name__)
 _operators.load_all()
