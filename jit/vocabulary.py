@@ -106,6 +106,8 @@ class Vector(Generic[T]):
     def max(self) -> T: ...
     def any(self) -> bool: ...
     def all(self) -> bool: ...
+    def first(self) -> int:
+        """The number of the first true lane, or with none, the number of lanes."""
 
 
 class Extern(Generic[P, T]):
@@ -190,7 +192,7 @@ def prefetch(address: object) -> None:
 
 
 @extern
-def independent(count: int) -> range:
+def independent(count: int, vectors: int = 0) -> range:
     """A `range` whose iterations share no memory that one writes, so it vectorises unchecked."""
 
 

@@ -45,6 +45,8 @@ def allocate(owner: PyObject, passed: Pointer[PyObject], count: i64) -> Maybe:
     """The builtin `(layout, holder, pool's address or 0, nbytes, data's address or 0)`."""
     pool, data = cast(Pool, py.as_integer(passed[2])), cast(Bytes, py.as_integer(passed[4]))
     block = blocks.create(pool, py.as_integer(passed[3]), data)
+    if block is not None:
+        block.is_uncounted.store(1, "relaxed")
     return assemble(cast(Runtime, py.payload_of(owner)).array_type, block, passed[0], passed[1])
 
 
@@ -66,6 +68,12 @@ def address(owner: PyObject, passed: Pointer[PyObject], count: i64) -> Maybe:
     if memory is None:
         return py.PyErr_NoMemory()
     return py.PyLong_FromLongLong(cast(i64, memory + array.offset))
+
+
+@function
+def awaits_replay(owner: PyObject, passed: Pointer[PyObject], count: i64) -> Maybe:
+    """The builtin `(array)`."""
+    return py.PyLong_FromLongLong(state_of(passed[0]).block.awaits_replay.load("relaxed"))
 
 
 @function

@@ -12,7 +12,8 @@ from typing import Annotated, TypeAlias
 from weftline.jit.cpython import Maybe, PyObject
 from weftline.jit.lowlevel import Atomic, Inline, Length, Pointer, Struct, i32, i64, u8
 
-MOST_OPERANDS = 8  # Of one kernel, with its result.
+MOST_OPERANDS = 8  # Of an elementwise loop or an operator of fixed arity, with the result.
+OWN_SLOTS = 4
 SIZE_CLASSES = 192
 
 Bytes: TypeAlias = Pointer[u8]
@@ -41,6 +42,8 @@ class Block(Struct):
     data: Atomic[Bytes | None]
     nbytes: i64
     pool: Pool | None  # None for memory that a NumPy array owns.
+    is_uncounted: Atomic[u8]  # No push made it, so the first that reads it answers for its bytes.
+    awaits_replay: Atomic[u8]  # It is the result of a captured push, which has not run yet.
 
 
 class Array(Struct):
@@ -65,7 +68,7 @@ class Plan(Struct):
     runtime: Runtime
     kernel: PyObject
     settings: object  # A struct that only the kernel knows.
-    option_names: PyObject  # Tuples, of the keywords of the push. The first name is "args".
+    option_names: PyObject  # Tuples, of the keywords of the push. "args" and "nbytes" come first.
     option_values: PyObject
     layout: PyObject  # Of the result.
     pool: Pool
@@ -75,7 +78,7 @@ class Plan(Struct):
     array_inputs: i64
     updates_first: bool  # The kernel also writes its first input.
     may_overwrite: bool  # The result may be an input, laid out in just the same way.
-    bounds: Annotated[Pointer[Inline[Bounds]], Length(MOST_OPERANDS)]  # In the order of the slots.
+    bounds: Pointer[Inline[Bounds]]  # In the order of the slots.
     detour: PyObject  # Takes the operands instead if they are out of bounds, or overlap the result.
 
 
@@ -83,7 +86,7 @@ class Slot(Struct):
     """One operand of a task."""
 
     word: i64  # The array's offset, or the number's bits.
-    data: Bytes  # Null until the block has memory. For a number, the slot's own address.
+    data: Bytes  # Null until the block is ready. For a number, the slot's own address.
     block: Block | None  # None for a number, and once the task has let go of it.
     is_large: bool
 
@@ -93,10 +96,12 @@ class Task(Struct):
 
     plan: Plan
     count: i64
+    uncounted_bytes: i64  # Of its inputs.
     runs_once: bool  # It is no part of a captured graph.
     reads: Maybe
     writes: Maybe
-    slots: Annotated[Pointer[Inline[Slot]], Length(MOST_OPERANDS)]
+    slots: Pointer[Inline[Slot]]  # On the heap, if there are too many for `own_slots`.
+    own_slots: Annotated[Pointer[Inline[Slot]], Length(OWN_SLOTS)]
 
 
 class Operator(Struct):
@@ -116,12 +121,13 @@ class Runtime(Struct):
     task_type: PyObject
     int_type: PyObject
     float_type: PyObject
+    tuple_type: PyObject
     out_name: PyObject
     push: PyObject
     empty_var: PyObject
     capturing: PyObject
 
     # Kernels call these through pointers, so that each need not compile them again.
-    open_task: Callable[[Task], bool]
+    open_task: Callable[[Task], i64]
     close_task: Callable[[Task], None]
     locate: Callable[[Task, i64, Pointer[Bytes]], tuple[i64, i64]]
