@@ -12,20 +12,34 @@ from weftline import jit
 from weftline.ops import layouts, mapping
 from weftline.ops.declaration import Function, declare
 from weftline.ops.layouts import FLOAT32, DType, Layout
+from weftline.ops.loops import Guarded
 from weftline.ops.steps import Step
 
 TypeRule: TypeAlias = Callable[..., Sequence[DType]]
 """From the inputs' layouts to the types that the body takes, followed by the one that it gives."""
 
+Shortcut: TypeAlias = tuple[Callable[..., Any], Callable[..., Any]]
+
 
 def elementwise(
-    types: np.ufunc | TypeRule, *, compares: bool = False, **declared: Any
+    types: np.ufunc | TypeRule,
+    *,
+    compares: bool = False,
+    shortcut: Shortcut | None = None,
+    **declared: Any,
 ) -> Callable[[Callable[..., Any]], Function]:
-    """`types` is a rule, or the ufunc whose rule to follow. Other keywords are `declare`'s."""
+    """`types` is a rule, or the ufunc whose rule to follow. Other keywords are `declare`'s.
+
+    A `shortcut` is the `applies` and the `quick` of a `loops.Guarded`.
+    """
     type_rule = like(types) if isinstance(types, np.ufunc) else types
 
     def register(scalar_function: Callable[..., Any]) -> Function:
-        name, body = declared.pop("name", scalar_function.__name__), jit.function(scalar_function)
+        name, general = (
+            declared.pop("name", scalar_function.__name__),
+            jit.function(scalar_function),
+        )
+        body: Callable[..., Any] = Guarded(general, *shortcut) if shortcut else general
 
         def rule(*inputs: Layout, out: Layout | None = None) -> Step:
             return elementwise_step(name, body, type_rule, inputs, out, compares=compares)

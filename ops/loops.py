@@ -4,6 +4,7 @@ Along a row an operand is dense, fixed or strided. Each gets its own spelling, s
 vectorises and a broadcast one is loaded once.
 """
 
+import dataclasses
 import functools
 import itertools
 import linecache
@@ -28,10 +29,28 @@ def {name}(task):
         rows, columns = task.plan.runtime.locate(task, piece, starts)
         for row in range(rows):
             {before}
-            for column in {columns}(columns):
-                {statement}
+            {loop}
     end(task)
 """
+_PLAIN_LOOP = """\
+for column in {columns}(columns):
+    {statement}"""
+
+# A span is tested before any of it is written, since the result may be an input. It is short enough
+# to stay in the nearest cache until then.
+_GUARDED_LOOP = """\
+for first in range(0, columns, 1024):
+    span, is_usual = min(columns - first, 1024), True
+    for step in range(span):
+        column = first + step
+        is_usual &= applies({values})
+    if is_usual:
+        for step in independent(span):
+            column = first + step
+            {quick}
+    else:
+        for column in range(first, first + span):
+            {general}"""
 _BETWEEN_LINES = "\n" + " " * 12
 
 _numbers = itertools.count()
@@ -51,6 +70,21 @@ class Access(NamedTuple):
         return Access(stored, computed, "strided" if stride else "fixed")
 
 
+@dataclasses.dataclass(frozen=True)
+class Guarded:
+    """A body that does not vectorise, with a `quick` one that does, wherever that `applies`.
+
+    There the two must give the same bits, or an element's result would depend on its neighbours.
+    """
+
+    general: Callable[..., Any]
+    applies: Callable[..., Any]
+    quick: Callable[..., Any]
+
+    def __call__(self, *values: Any) -> Any:
+        return self.general(*values)
+
+
 @jit.function
 def swap_bytes(value: Any) -> Any:
     given, swapped = stack_array(type(value), 1), stack_array(type(value), 1)
@@ -65,7 +99,14 @@ def mapping_kernel(body: Callable[..., Any], result: Access, *inputs: Access) ->
     """`result = body(*inputs)`"""
     writer = _Writer([result, *inputs])
     values = ", ".join(writer.read(at) for at in range(1, 1 + len(inputs)))
-    return writer.kernel(body, writer.write(0, f"body({values})"))
+    statement = writer.write(0, f"body({values})")
+    if not isinstance(body, Guarded):
+        return writer.kernel(body, statement)
+    quick = writer.write(0, f"quick({values})")
+    loop = _GUARDED_LOOP.format(values=values, quick=quick, general=statement)
+    return writer.kernel_around(
+        loop, "prange", body.general, applies=body.applies, quick=body.quick
+    )
 
 
 @functools.cache
@@ -116,18 +157,23 @@ class _Writer:
         return f"{self._element(at, shift)} = {stored}"
 
     def kernel(self, body: object, statement: str, *, in_order: bool = False) -> jit.Kernel:
+        pieces, columns = ("range", "range") if in_order else ("prange", "independent")
+        return self.kernel_around(
+            _PLAIN_LOOP.format(columns=columns, statement=statement), pieces, body
+        )
+
+    def kernel_around(self, loop: str, pieces: str, body: object, **helpers: object) -> jit.Kernel:
         name = getattr(body, "__name__", "copy")
         source = _KERNEL.format(
             name=f"{name}_loop",
-            pieces="range" if in_order else "prange",
-            columns="range" if in_order else "independent",
+            pieces=pieces,
             count=len(self._operands),
             before=_BETWEEN_LINES.join(self._before),
-            statement=statement,
+            loop=_BETWEEN_LINES.join(loop.splitlines()),
         )
         filename = f"<ops.{name} loop {next(_numbers)}>"
         linecache.cache[filename] = (len(source), None, source.splitlines(True), filename)
-        names: dict[str, Any] = self._names | {"body": body}
+        names: dict[str, Any] = self._names | helpers | {"body": body}
         exec(compile(source, filename, "exec"), names)
         return lowlevel.fixed_kernel(names[f"{name}_loop"])
 

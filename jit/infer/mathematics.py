@@ -4,7 +4,7 @@ import functools
 import math
 from collections.abc import Callable
 
-from weftline.jit import arithmetic, vectormath
+from weftline.jit import arithmetic
 from weftline.jit import types as t
 from weftline.jit.infer import conversions as c
 from weftline.jit.infer import operators
@@ -13,6 +13,7 @@ from weftline.jit.infer.program import Site
 from weftline.jit.infer.promotion import promote
 from weftline.jit.markers import Compilable
 from weftline.jit.tree import Apply, Expr, integer
+from weftline.jit.vectormath import exponentials, logarithms
 
 
 def _floats(*values: Expr) -> tuple[Expr, ...]:
@@ -49,7 +50,7 @@ def _polynomial(single: Compilable, double: Compilable) -> Callable[[Site, Expr]
 
 
 def _log(site: Site, x: Expr, base: Expr | None = None, /) -> Expr:
-    natural = _polynomial(vectormath.log32, vectormath.log64)
+    natural = _polynomial(logarithms.log32, logarithms.log64)
     if base is None:
         return natural(site, x)
     return operators.binary(site, "truediv", *(natural(site, y) for y in _floats(x, base)))
@@ -113,8 +114,8 @@ def _perm(site: Site, n: Expr, k: Expr | None = None, /) -> Expr:
     return site.call(arithmetic.perm, _integer(n), _integer(k))
 
 
-_LIBM_UNARY = """acos acosh asin asinh atan atanh cbrt cos cosh erf erfc exp2 expm1 lgamma log10
-log1p log2 sin sinh tan""".split()  # noqa: SIM905
+_LIBM_UNARY = """acos acosh asin asinh atan atanh cbrt cos cosh erf erfc exp2 lgamma log10
+log2 sin sinh tan""".split()  # noqa: SIM905
 
 _BY_NAME: dict[str, Rule] = {
     **{name: _unary("libm", name) for name in _LIBM_UNARY},
@@ -124,7 +125,8 @@ _BY_NAME: dict[str, Rule] = {
     **{name: functools.partial(to_integer, name) for name in ("ceil", "floor", "trunc")},
     **{name: _on_integers(getattr(arithmetic, name)) for name in ("comb", "factorial", "isqrt")},
     "degrees": _scale(180 / math.pi),
-    "exp": _polynomial(vectormath.exp32, vectormath.exp64),
+    "exp": _polynomial(exponentials.exp32, exponentials.exp64),
+    "expm1": _polynomial(exponentials.expm1_32, exponentials.expm1_64),
     "fma": lambda site, x, y, z, /: float_operation("intrinsic", "fma", x, y, z),
     "frexp": _frexp,
     "gamma": _unary("libm", "tgamma"),
@@ -137,10 +139,11 @@ _BY_NAME: dict[str, Rule] = {
     "lcm": _across_integers(arithmetic.lcm, 1),
     "ldexp": _ldexp,
     "log": _log,
+    "log1p": _polynomial(logarithms.log1p, logarithms.log1p),
     "modf": lambda site, x, /: site.call(arithmetic.modf, *_floats(x)),
     "perm": _perm,
     "radians": _scale(math.pi / 180),
-    "tanh": _polynomial(vectormath.tanh32, vectormath.tanh64),
+    "tanh": _polynomial(exponentials.tanh32, exponentials.tanh64),
     "ulp": lambda site, x, /: site.call(arithmetic.ulp, *_floats(x)),
 }
 

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from weftline.jit.lowlevel import select
+from weftline.jit.vectormath.division import is_small, small_quotient, small_remainder
 from weftline.ops.elementwise import elementwise
 
 
@@ -32,13 +33,13 @@ def divide(x1: Any, x2: Any) -> Any:
     return x1 / x2
 
 
-@elementwise(np.floor_divide, syntax="floordiv")
+@elementwise(np.floor_divide, syntax="floordiv", shortcut=(is_small, small_quotient))
 def floor_divide(x1: Any, x2: Any) -> Any:
     """The quotient rounded down, `x1 // x2`. An integer divided by zero gives 0."""
     return x1 // x2
 
 
-@elementwise(np.mod, syntax="mod")
+@elementwise(np.mod, syntax="mod", shortcut=(is_small, small_remainder))
 def mod(x1: Any, x2: Any) -> Any:
     """The remainder with the sign of `x2`, `x1 % x2`. An integer divided by zero gives 0."""
     return x1 % x2

@@ -9,17 +9,13 @@ import numpy as np
 
 from weftline import jit
 from weftline.jit.lowlevel import select
+from weftline.jit.vectormath import powers
 from weftline.ops.declaration import declare
 from weftline.ops.elementwise import elementwise_step, like
 from weftline.ops.layouts import Layout
 from weftline.ops.steps import Step
 
 _TYPES = like(np.power)
-
-
-@jit.function
-def _float_power(x: Any, exponent: Any) -> Any:
-    return math.pow(x, exponent)
 
 
 @jit.function
@@ -83,7 +79,7 @@ def power(x1: Layout, x2: Layout, *, out: Layout | None = None) -> Step:
         return elementwise_step("power", body, _TYPES, [x1, x2], out)
 
     is_float = None not in (x1, x2) and _TYPES(x1, x2)[-1].kind == "f"
-    general = _float_power if is_float else _integer_power
+    general = powers.power if is_float else _integer_power
     step = step_for(general)
     if not x2.weak:
         return step
