@@ -12,33 +12,37 @@ from weftline import jit
 from weftline.ops import layouts, mapping
 from weftline.ops.declaration import Function, declare
 from weftline.ops.layouts import FLOAT32, DType, Layout
+from weftline.ops.loops import Guarded
 from weftline.ops.steps import Step
 
 TypeRule: TypeAlias = Callable[..., Sequence[DType]]
 """From the inputs' layouts to the types that the body takes, followed by the one that it gives."""
 
+Shortcut: TypeAlias = tuple[Callable[..., Any], Callable[..., Any]]
+
 
 def elementwise(
-    types: np.ufunc | TypeRule, *, compares: bool = False, **declared: Any
+    types: np.ufunc | TypeRule,
+    *,
+    compares: bool = False,
+    shortcut: Shortcut | None = None,
+    **declared: Any,
 ) -> Callable[[Callable[..., Any]], Function]:
-    """`types` is a rule, or the ufunc whose rule to follow. Other keywords are `declare`'s."""
+    """`types` is a rule, or the ufunc whose rule to follow. Other keywords are `declare`'s.
+
+    A `shortcut` is the `applies` and the `quick` of a `loops.Guarded`.
+    """
     type_rule = like(types) if isinstance(types, np.ufunc) else types
 
     def register(scalar_function: Callable[..., Any]) -> Function:
-        name, body = declared.pop("name", scalar_function.__name__), jit.function(scalar_function)
+        name, general = (
+            declared.pop("name", scalar_function.__name__),
+            jit.function(scalar_function),
+        )
+        body: Callable[..., Any] = Guarded(general, *shortcut) if shortcut else general
 
         def rule(*inputs: Layout, out: Layout | None = None) -> Step:
-            if None in inputs:
-                raise TypeError("an operand is None")
-            *taken, given = type_rule(*inputs)
-            if out is not None:
-                shape = mapping.broadcast_shape(*(each.shape for each in inputs))
-                mapping.check_out(out, shape, given, may_broadcast=True)
-            formula = mapping.Formula(name.lstrip("_"), body, taken, given)
-            is_exact = compares and any(x.dtype.kind in "iu" and not x.weak for x in inputs)
-            return mapping.mapping_step(
-                formula, inputs, out, has_out=out is not None, compares=is_exact
-            )
+            return elementwise_step(name, body, type_rule, inputs, out, compares=compares)
 
         operands = [*inspect.signature(scalar_function).parameters.values()]
         out = inspect.signature(rule).parameters["out"]
@@ -47,6 +51,27 @@ def elementwise(
         return declare(len(operands), name=name, takes_numbers=True, **declared)(rule)
 
     return register
+
+
+def elementwise_step(
+    name: str,
+    body: Callable[..., Any],
+    type_rule: TypeRule,
+    inputs: Sequence[Layout],
+    out: Layout | None,
+    *,
+    compares: bool = False,
+) -> Step:
+    """For an operator whose own rule chooses among bodies."""
+    if None in inputs:
+        raise TypeError("an operand is None")
+    *taken, given = type_rule(*inputs)
+    if out is not None:
+        shape = mapping.broadcast_shape(*(each.shape for each in inputs))
+        mapping.check_out(out, shape, given, may_broadcast=True)
+    formula = mapping.Formula(name.lstrip("_"), body, taken, given)
+    is_exact = compares and any(x.dtype.kind in "iu" and not x.weak for x in inputs)
+    return mapping.mapping_step(formula, inputs, out, has_out=out is not None, compares=is_exact)
 
 
 def like(ufunc: np.ufunc) -> TypeRule:
