@@ -2,16 +2,19 @@
 
 from pathlib import Path
 
+import numpy as np
+
 from weftline import engine
 from weftline.jit import arguments, memory
 from weftline.jit.cpython import OBJECT_HEADER
 from weftline.jit.lowlevel import Library
-from weftline.ops.core import arrays, dispatch, launch, pieces, pool, state, tasks
+from weftline.ops.core import arrays, dispatch, launch, pieces, pool, state, syntax, tasks
 
 library = Library(
     [
         *(dispatch.call, launch.launch, pool.empty, pieces.locate),
-        *(arrays.allocate, arrays.view, arrays.address, arrays.deallocate),
+        *(syntax.forward, syntax.reflected, syntax.in_place),
+        *(arrays.allocate, arrays.view, arrays.address, arrays.awaits_replay, arrays.deallocate),
         *(tasks.open_task, tasks.close_task, tasks.deallocate),
     ],
     decided_by=[Path(state.__file__).parent],
@@ -33,7 +36,11 @@ memory.pin(
         "task_type": _Task,
         "int_type": int,
         "float_type": float,
+        "tuple_type": tuple,
+        "operand_types": (float, int, np.ndarray, np.generic, list, tuple),
+        "not_implemented": NotImplemented,
         "out_name": "out",
+        "out_keyword": ("out",),
         "push": engine.push,
         "empty_var": engine.hooks.empty_var,
         "capturing": engine.hooks.capturing,
@@ -46,5 +53,6 @@ runtime.locate = library.address(pieces.locate)
 allocate = library.builtins(arrays.allocate, "allocate").bound_to(_owner)
 view = library.builtins(arrays.view, "view").bound_to(_owner)
 address = library.builtins(arrays.address, "address").bound_to(_owner)
+awaits_replay = library.builtins(arrays.awaits_replay, "awaits_replay").bound_to(_owner)
 launcher = library.builtins(launch.launch, "launch")
 empty_pool = library.callable(pool.empty, release_gil=True)

@@ -12,6 +12,7 @@ from weftline.ops.core import arrays, blocks
 from weftline.ops.core.state import OWN_SLOTS, Array, Bounds, Bytes, Plan, Slot, Task
 
 _MOST_OPTIONS = 8
+_MOST_BYTES = 2**48  # That a push may declare.
 _POSITIONAL = 3  # The kernel, its reads and its writes.
 
 
@@ -29,7 +30,8 @@ def launch(owner: PyObject, operands: Pointer[PyObject], count: i64) -> Maybe:
     if result is not None and carrier is not None:
         task = cast(Task, py.payload_of(carrier))
         task.plan = cast(Plan, py.payload_of(py.retain(owner)))
-        if fill(task, arrays.state_of(result), operands) and push(task):
+        state = arrays.state_of(result)
+        if note_capture(task, state) and fill(task, state, operands) and push(task):
             py.Py_DecRef(carrier)
             return result
     py.Py_DecRef(carrier)
@@ -76,11 +78,20 @@ def address_of(array: Array) -> i64:
 
 
 @function
+def note_capture(task: Task, result: Array) -> bool:
+    graph = py.call(task.plan.runtime.capturing, None)
+    task.runs_once = graph is task.plan.runtime.none
+    if not (task.runs_once or task.plan.has_out):
+        result.block.awaits_replay.store(1, "relaxed")
+    return py.succeeded(graph)
+
+
+@function
 def fill(task: Task, result: Array, operands: Pointer[PyObject]) -> bool:
     plan = task.plan
     is_partial = plan.nbytes != result.block.nbytes  # The rest of the block must have a value.
-    task.reads = reads = py.PyTuple_New(plan.array_inputs + is_partial)
-    task.writes = writes = py.PyTuple_New(1 + plan.updates_first)
+    task.reads = reads = py.untracked(py.PyTuple_New(plan.array_inputs + is_partial))
+    task.writes = writes = py.untracked(py.PyTuple_New(1 + plan.updates_first))
     if reads is None or writes is None or not make_slots(task, 1 + plan.inputs):
         return False
     listed = 0
@@ -89,8 +100,12 @@ def fill(task: Task, result: Array, operands: Pointer[PyObject]) -> bool:
         operand, slot = operands[position], task.slots[1 + position]
         type_ = py.type_of(operand)
         if type_ is plan.runtime.array_type:
-            place_array(slot, arrays.state_of(operand))
-            py.PyTuple_SetItem(reads, listed, py.retain(arrays.state_of(operand).holder))
+            array = arrays.state_of(operand)
+            place_array(slot, array)
+            if array.block.is_uncounted.load("relaxed"):
+                array.block.is_uncounted.store(0, "relaxed")
+                task.uncounted_bytes += array.block.nbytes
+            py.PyTuple_SetItem(reads, listed, py.retain(array.holder))
             listed += 1
         elif type_ is plan.runtime.float_type:
             place_number(slot, bitcast(i64, py.PyFloat_AsDouble(operand)))
@@ -118,7 +133,7 @@ def place_array(slot: Slot, array: Array) -> None:
     slot.block, slot.word = blocks.use(array.block), array.offset
     slot.is_large = blocks.is_large(array.block)
     memory = array.block.data.load("acquire")
-    if memory is not None:
+    if memory is not None and not array.block.awaits_replay.load("relaxed"):
         slot.data = memory + array.offset
 
 
@@ -129,17 +144,18 @@ def place_number(slot: Slot, bits: i64) -> None:
 
 @function
 def push(task: Task) -> bool:
-    plan, runtime = task.plan, task.plan.runtime
-    graph = py.call(runtime.capturing, None)
-    task.runs_once = graph is runtime.none
-    arguments = py.PyTuple_New(1) if py.succeeded(graph) else None
-    if arguments is None:
-        return False
-    py.PyTuple_SetItem(arguments, 0, py.retain(py.carrier_of(task)))
-    passed = stack_array(Maybe, _POSITIONAL + _MOST_OPTIONS)
-    passed[0], passed[1], passed[2], passed[3] = plan.kernel, task.reads, task.writes, arguments
-    for position in range(1, py.PyTuple_Size(plan.option_values)):
-        passed[_POSITIONAL + position] = py.PyTuple_GetItem(plan.option_values, position)
-    outcome = py.PyObject_Vectorcall(runtime.push, passed, _POSITIONAL, plan.option_names)
+    plan, passed = task.plan, stack_array(Maybe, _POSITIONAL + _MOST_OPTIONS)
+    nbytes = task.uncounted_bytes + (0 if plan.has_out else plan.nbytes)
+    arguments = py.untracked(py.PyTuple_New(1))
+    declared = None if arguments is None else py.PyLong_FromLongLong(min(nbytes, _MOST_BYTES))
+    outcome = None
+    if arguments is not None and declared is not None:
+        py.PyTuple_SetItem(arguments, 0, py.retain(py.carrier_of(task)))
+        passed[0], passed[1], passed[2] = plan.kernel, task.reads, task.writes
+        passed[_POSITIONAL], passed[_POSITIONAL + 1] = arguments, declared
+        for position in range(2, py.PyTuple_Size(plan.option_values)):
+            passed[_POSITIONAL + position] = py.PyTuple_GetItem(plan.option_values, position)
+        outcome = py.PyObject_Vectorcall(plan.runtime.push, passed, _POSITIONAL, plan.option_names)
     py.Py_DecRef(arguments)
+    py.Py_DecRef(declared)
     return py.succeeded(outcome)

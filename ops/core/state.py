@@ -42,6 +42,8 @@ class Block(Struct):
     data: Atomic[Bytes | None]
     nbytes: i64
     pool: Pool | None  # None for memory that a NumPy array owns.
+    is_uncounted: Atomic[u8]  # No push made it, so the first that reads it answers for its bytes.
+    awaits_replay: Atomic[u8]  # It is the result of a captured push, which has not run yet.
 
 
 class Array(Struct):
@@ -66,7 +68,7 @@ class Plan(Struct):
     runtime: Runtime
     kernel: PyObject
     settings: object  # A struct that only the kernel knows.
-    option_names: PyObject  # Tuples, of the keywords of the push. The first name is "args".
+    option_names: PyObject  # Tuples, of the keywords of the push. "args" and "nbytes" come first.
     option_values: PyObject
     layout: PyObject  # Of the result.
     pool: Pool
@@ -84,7 +86,7 @@ class Slot(Struct):
     """One operand of a task."""
 
     word: i64  # The array's offset, or the number's bits.
-    data: Bytes  # Null until the block has memory. For a number, the slot's own address.
+    data: Bytes  # Null until the block is ready. For a number, the slot's own address.
     block: Block | None  # None for a number, and once the task has let go of it.
     is_large: bool
 
@@ -94,6 +96,7 @@ class Task(Struct):
 
     plan: Plan
     count: i64
+    uncounted_bytes: i64  # Of its inputs.
     runs_once: bool  # It is no part of a captured graph.
     reads: Maybe
     writes: Maybe
@@ -118,12 +121,16 @@ class Runtime(Struct):
     task_type: PyObject
     int_type: PyObject
     float_type: PyObject
+    tuple_type: PyObject
+    operand_types: PyObject  # A tuple.
+    not_implemented: PyObject
     out_name: PyObject
+    out_keyword: PyObject  # ("out",)
     push: PyObject
     empty_var: PyObject
     capturing: PyObject
 
     # Kernels call these through pointers, so that each need not compile them again.
-    open_task: Callable[[Task], bool]
+    open_task: Callable[[Task], i64]
     close_task: Callable[[Task], None]
     locate: Callable[[Task, i64, Pointer[Bytes]], tuple[i64, i64]]
