@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 import numpy as np
 import pytest
 
@@ -17,7 +19,10 @@ from weftline.jit.infer.program import Program
 from weftline.jit.infer.statements import type_function
 from weftline.jit.lowlevel import Struct, checked_index, costs, f64, fixed_kernel, i64, independent
 
-IMPORTS = "from weftline.jit.lowlevel import checked_index, costs, independent\n"
+IMPORTS = (
+    "from weftline.jit.lowlevel import Pointer, cast, checked_index, costs, f32, independent\n"
+)
+COMPARES_ADDRESSES = re.compile(r"vector\.memcheck|diff\.check|found\.conflict")
 
 
 def kernel_of(folder, body):
@@ -44,13 +49,20 @@ def test_an_independent_loop_still_checks_its_subscripts():
 
 
 def test_an_independent_loop_vectorises_without_comparing_addresses(tmp_path):
-    x = np.zeros(8, "float32")
+    body = "p, q = cast(Pointer[f32], x), cast(Pointer[f32], y)\n for i in {}: q[i] = p[i] * 2"
     hinted, plain = (
-        kernel_of(tmp_path, f"for i in {loop}(len(x)): y[i] = x[i] * 2").inspect(x, x).llvm
-        for loop in ("independent", "range")
+        kernel_of(tmp_path, body.format(loop)).inspect(0, 0).llvm
+        for loop in ("independent(x % 999)", "range(x % 999)")
     )
     assert has_vector("f(mul|add)", hinted)
-    assert ("vector.memcheck" in hinted, "vector.memcheck" in plain) == (False, True)
+    assert not COMPARES_ADDRESSES.search(hinted) and COMPARES_ADDRESSES.search(plain)
+
+
+@pytest.mark.parametrize("vectors", [1, 2, 16])
+def test_the_number_of_vectors_at_a_step_changes_no_result(tmp_path, vectors):
+    x, y = np.arange(1001, dtype="float32"), np.zeros(1001, "float32")
+    kernel_of(tmp_path, f"for i in independent(len(x), {vectors}): y[i] = x[i] * 2")(x, y)
+    assert (y == 2 * x).all()
 
 
 def test_the_promise_covers_neither_an_enclosing_loop_nor_an_inner_one():
@@ -131,6 +143,9 @@ def test_no_stated_cost_changes_the_result(weight):
     [
         ("for i in jit.prange(len(x)): costs(x[i])", "set before the loop"),
         ("for i in jit.prange(len(x)): costs(x)", "expected a number"),
+        ("for i in independent(3, len(x)): pass", "the number of vectors"),
+        ("for i in independent(3, 17): pass", "up to 16 vectors"),
+        ("for i in independent(0, 3, 1): pass", "takes a count"),
         ("r = independent(3)", "can only be looped over"),
         ("return checked_index(0, 3, len(x))", "the axis"),
         ("return checked_index(x[0], 3, 0)", "integer"),

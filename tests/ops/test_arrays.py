@@ -19,6 +19,7 @@ from weftline.ops import declaration
 LEFT, RIGHT = np.array([[7, 2], [3, 12]]), np.array([[2, 2], [5, 1]])
 UPDATING = "add sub mul truediv floordiv mod pow and or xor lshift rshift matmul"
 COMPARING = "eq ne lt le gt ge"
+REDUCING = "sum prod mean var std max min argmax argmin any all cumsum"
 
 
 @pytest.mark.parametrize("name", f"{UPDATING} {COMPARING}".split())
@@ -61,9 +62,7 @@ def test_an_operand_of_an_unknown_kind_gets_its_own_turn():
         x * "text"
 
 
-@pytest.mark.parametrize(
-    "name", "sum prod mean var std max min argmax argmin any all cumsum".split()
-)  # noqa: SIM905
+@pytest.mark.parametrize("name", REDUCING.split())
 def test_a_reduction_is_a_method_too(name):
     call = operator.methodcaller(name, 1)
     check(call, call, Held(LEFT.astype("float32")), compare=nearly_equal)
@@ -139,6 +138,12 @@ def test_every_value_of_every_dtype_survives_the_round_trip(dtype):
 def test_arrays_may_be_the_items_of_a_list():
     assert_holds(ops.array([ops.array(row) + 1 for row in LEFT]), LEFT + 1)
     assert ops.array([ops.array(np.float64(0.1))]).tolist() == [0.1]
+
+
+def test_any_byte_but_zero_is_true():
+    flags = np.array([0, 1, 2, 255] * 20, "uint8").view(bool)
+    assert ops.from_numpy(flags).sum().item() == 60
+    assert_holds(~ops.from_numpy(flags), [True, False, False, False] * 20)
 
 
 @pytest.mark.parametrize("dtype", ["float16", "complex64", "object", "<U1", "datetime64[s]"])

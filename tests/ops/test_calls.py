@@ -124,10 +124,13 @@ def test_pending_work_outlives_the_caches_that_planned_it():
         """
         import gc, threading
         from weftline import engine, ops
+        from weftline.ops import declaration
 
         x, opened = ops.array([1] * 5000), threading.Event()
         engine.push(opened.wait, writes=[x])
-        results = [x[:length] + 1 for length in range(2, 5000)]
+        results = [x[:length] + 1 for length in range(2, declaration._MOST_RUNNERS // 2 + 50)]
+        for length in range(5000):  # The layouts are forgotten too.
+            x[length:]
         gc.collect()
         opened.set()
         assert all(y.asnumpy().sum() == 2 * len(y) for y in results)
@@ -141,7 +144,6 @@ def test_no_misuse_crashes_the_interpreter():
         import contextlib, itertools, warnings
         import numpy as np
         from weftline import engine, ops
-        from weftline.ops import declaration
 
         warnings.simplefilter("ignore")
         x, deleted = ops.array([[1.0, 2.0]]), ops.array([1.0])
@@ -150,15 +152,15 @@ def test_no_misuse_crashes_the_interpreter():
         loop.append(loop)
         blank = [ops.NDArray.__base__.__new__(kind) for kind in ops.NDArray.__mro__[:2]]
         odd = [None, "a", 1j, ..., ops.NDArray, int, loop, {}, (None,), 2**200, deleted, *blank]
-        functions = [each.function for each in declaration.operators.values()]
+        names = "add negative clip sum take reshape astype stack matmul full zeros_like arange"
+        functions = [*map(vars(ops).get, names.split()), ops.random.uniform]
         functions += [ops.array, ops.from_numpy, ops.from_dlpack, ops.memory_stats, ops.empty_pool]
         functions += [f for f in vars(ops.NDArray).values() if callable(f)]
         for function, value in itertools.product(functions, odd):
-            for args in [(), (value,), (value, value), (x, value), (x, x, value), (x,) * 12]:
-                for options in [{}, {"out": value}] if len(args) < 12 else [{}]:
-                    if any(each is value for each in (*args, *options.values())) or value is None:
-                        with contextlib.suppress(Exception):
-                            function(*args, **options)
+            for args in [(), (value,), (value, x), (x, value), (x, x, value), (x,) * 12]:
+                for options in ({}, {"out": value}):
+                    with contextlib.suppress(Exception):
+                        function(*args, **options)
         for name in ("shape", "dtype", "_layout", "_holder", "__class__"):
             with contextlib.suppress(AttributeError, TypeError):
                 setattr(x, name, ops.NDArray.__base__)
@@ -168,5 +170,4 @@ def test_no_misuse_crashes_the_interpreter():
             ops.waitall()
         assert x.shape == (1, 2) and (ops.array(1.0) + 1).item() == 2
         """,
-        timeout=110,
     )

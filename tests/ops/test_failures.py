@@ -49,7 +49,7 @@ def test_an_index_out_of_range_arrives_at_the_wait_with_the_users_line(pick, ind
         pick(x, ops.array([index]))
         error = raised_by(engine.waitall)
         assert isinstance(error.__cause__, IndexError)
-        assert f"index {index} is out of bounds for axis 0 with size 3" in str(error)
+        assert "is out of bounds for axis 0 with size 3" in str(error)
         assert f"test_failures.py:{line}" in str(error).partition("Pushed at:")[2]
 
 

@@ -1,5 +1,7 @@
 """However operands lie in memory, and wherever a loop is cut, the result is NumPy's."""
 
+import sys
+
 import numpy as np
 import pytest
 
@@ -167,6 +169,31 @@ def test_an_output_may_overlap_an_input_of_another_type():
     expected = memory.view("int8")[:5000].astype("int32")
     narrow, wide = ops.from_numpy(memory.view("int8")[:5000]), ops.from_numpy(memory)
     assert_holds(narrow.copyto(wide), expected)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it chooses an address")
+def test_a_result_that_has_no_memory_yet_overlaps_nothing():
+    """Not even memory at a low address, where some builds of Python have their heap."""
+    run_script(
+        """
+        import ctypes, mmap, threading
+        import numpy as np
+        from weftline import engine, ops
+
+        map_memory = ctypes.CDLL(None).mmap
+        map_memory.restype, map_memory.argtypes = ctypes.c_void_p, [ctypes.c_long] * 6
+        start = map_memory(2**20, 2**21, 3, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1, 0)
+        low = ops.from_numpy(np.frombuffer((ctypes.c_byte * 2**21).from_address(start), "int8"))
+        one, opened = ops.array(np.int8(1)), threading.Event()
+        engine.push(opened.wait, writes=[one])
+        try:
+            ops.add(ops.broadcast_to(one, low.shape) + 1, 1, out=low)
+            low[ops.broadcast_to(one, low.shape) + 1] = 5
+        finally:
+            opened.set()
+        assert low[:4].tolist() == [3, 3, 5, 3]
+        """
+    )
 
 
 def test_an_array_may_have_64_axes():

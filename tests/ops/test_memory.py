@@ -79,7 +79,7 @@ def test_memory_is_not_reused_while_an_operator_needs_it(device, size):
 
 def test_spare_memory_is_bounded_and_can_be_returned(device):
     def untouched(size):
-        x = ops.empty(size, "int8", device)
+        x = ops.empty(size, "int8", device=device)
         return x.__engine_array__()
 
     arrays = [untouched(size * MIB) for size in (*range(40, 200, 10), 600)]
@@ -233,7 +233,7 @@ def test_a_pending_operator_keeps_shared_memory_alive():
 def test_many_operators_leave_the_process_as_large_as_it_was():
     run_script(
         """
-        import numpy as np
+        import sys
         from weftline import ops
 
         def resident_after(turns):
@@ -246,7 +246,9 @@ def test_many_operators_leave_the_process_as_large_as_it_was():
             ops.waitall()
             return int(open("/proc/self/statm").read().split()[1]) * 4096
 
-        assert -resident_after(10_000) + resident_after(300_000) < 4 * 2**20
+        before, nones = resident_after(5000), sys.getrefcount(None)
+        assert resident_after(100_000) - before < 2 * 2**20
+        assert abs(sys.getrefcount(None) - nones) < 1000
         """
     )
 
