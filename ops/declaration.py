@@ -124,6 +124,10 @@ class Operator(memory.carrier(state.Operator)):  # type: ignore[misc]
             self
         )
         self.function.__module__ = "weftline.ops"
+        vars(self).setdefault(short, self.function)  # Where pickle looks for a builtin.
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _operator_named, (self.name,)
 
     def resolve(self, /, *args: Any, **kwargs: Any) -> NDArray:
         """Take a call that has no runner, or whose arguments have to be converted."""
@@ -207,6 +211,10 @@ class Operator(memory.carrier(state.Operator)):  # type: ignore[misc]
             raise np.exceptions.AxisError(f"{call}: {error}") from None
         kind = next(x for x in type(error).__mro__ if x.__module__ == "builtins")
         raise kind(f"{call}: {textwrap.shorten(str(error), 400)}") from None
+
+
+def _operator_named(name: str) -> Operator:
+    return operators[name]
 
 
 def as_operand(

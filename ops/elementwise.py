@@ -47,7 +47,7 @@ def elementwise(
         operands = [*inspect.signature(scalar_function).parameters.values()]
         out = inspect.signature(rule).parameters["out"]
         rule.__signature__ = inspect.Signature([*operands, out])  # type: ignore[attr-defined]
-        rule.__doc__ = scalar_function.__doc__
+        rule.__doc__, rule.__module__ = scalar_function.__doc__, scalar_function.__module__
         return declare(len(operands), name=name, takes_numbers=True, **declared)(rule)
 
     return register

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import os
+import threading
 from typing import TYPE_CHECKING, Any
 
 from weftline import engine
@@ -18,7 +19,16 @@ if TYPE_CHECKING:
 
 MOST_SPARE_BYTES = 512 * 2**20
 
-_pools: dict[Device, Any] = {}
+
+def _new_pool() -> Any:
+    pool = memory.allocate(Pool)
+    pool.most_spare_bytes, pool.sibling = MOST_SPARE_BYTES, ctypes.addressof(pool)
+    memory.immortal(pool)  # Arrays may outlive this module.
+    return pool
+
+
+_first, _joining = _new_pool(), threading.RLock()
+_pools: dict[Device, Any] = {engine.cpu(0): _first}
 
 
 def pool_address(device: Device | None) -> int:
@@ -27,9 +37,10 @@ def pool_address(device: Device | None) -> int:
 
 def _pool_of(device: Device) -> Any:
     if device not in _pools:
-        pool = memory.allocate(Pool)
-        pool.most_spare_bytes = MOST_SPARE_BYTES
-        memory.immortal(pool)  # Arrays may outlive this module.
+        pool = _new_pool()
+        with _joining:
+            pool.sibling = _first.sibling
+            _first.sibling = ctypes.addressof(pool)
         _pools.setdefault(device, pool)
     return _pools[device]
 
@@ -55,6 +66,7 @@ def empty_pool(device: Device | None = None) -> None:
 
 def _recover_in_child() -> None:
     """A thread of the parent may have been changing a pool, whose spares are then abandoned."""
+    _joining._at_fork_reinit()  # type: ignore[attr-defined]
     for pool in _pools.values():
         if pool.is_locked:
             ctypes.memset(pool.spares, 0, ctypes.sizeof(pool.spares))

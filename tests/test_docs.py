@@ -30,3 +30,8 @@ def test_the_readme_prints_what_it_says():
 def test_links_lead_to_files(page):
     targets = re.findall(r"\]\(([\w/]+\.md)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_list_of_operators_is_what_the_declarations_give():
+    written = run_script("from weftline.tools import reference; print(reference.page(), end='')")
+    assert (ROOT / "docs" / "operators.md").read_text() == written.stdout

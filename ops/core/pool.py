@@ -44,7 +44,7 @@ def take(pool: Pool, nbytes: i64) -> Bytes | None:
     unlock(pool)
     memory = cast(Bytes | None, spare) or allocate(size)
     if memory is None:
-        empty(pool)
+        empty_all(pool)
         memory = allocate(size)
     if memory is not None:
         pool.used_bytes.fetch_add(size, "relaxed")
@@ -93,6 +93,15 @@ def empty(pool: Pool) -> None:
         while spare is not None:
             done, spare = spare, spare.next
             py.free(done)
+
+
+@function
+def empty_all(pool: Pool) -> None:
+    other = pool.sibling
+    while other is not pool:
+        empty(other)
+        other = other.sibling
+    empty(pool)
 
 
 @function

@@ -33,6 +33,7 @@ class Pool(Struct, align=64):
     spares: Annotated[Pointer[Spare | None], Length(SIZE_CLASSES)]
     most_spare_bytes: i64
     used_bytes: Atomic[i64]
+    sibling: Pool  # Python joins the pools, which all draw on the host's memory, in a ring.
 
 
 class Block(Struct):
