@@ -94,6 +94,10 @@ def where(condition, x, y):
     return np.where(condition, *(np.asarray(each, dtype) for each in (x, y)))
 
 
+def clip(a, low, high, **out):
+    return np.clip(np.float32(a) if type(a) is float else a, low, high, **out)
+
+
 def logical(ufunc):
     """NumPy's own refuses a Python integer beyond 64 bits, though its truth is plain."""
 
@@ -283,7 +287,7 @@ ELEMENTWISE = {
     **{name: logical(getattr(np, name)) for name in LOGICAL.split()},
     "maximum": elementwise(np.maximum, same_numbers),
     "minimum": elementwise(np.minimum, same_numbers),
-    "clip": elementwise(np.clip, same_numbers, arity=3),
+    "clip": elementwise(clip, same_numbers, arity=3),
     "where": elementwise(with_out(where), arity=3),
     "relu": elementwise(with_out(lambda x: np.maximum(x, x.dtype.type(0))), same_numbers, arity=1),
     "sigmoid": elementwise(with_out(sigmoid), within_4_ulp, arity=1),
@@ -291,7 +295,7 @@ ELEMENTWISE = {
 CASES = ELEMENTWISE | {
     "sum": reduction(np.sum),
     "prod": reduction(np.prod, nearly_constant),
-    "mean": reduction(np.mean, summable),
+    "mean": reduction(np.mean, summable, dtype=FLOATS),
     "var": reduction(np.var, summable, ddof=[1]),
     "std": reduction(np.std, summable, ddof=[1]),
     "max": reduction(np.max, compare=same_numbers),
@@ -389,6 +393,13 @@ def test_a_list_of_floats_is_not_rounded_beside_a_float64_array():
     x = ops.array(np.array([0.1]))
     assert (x + [0.1]).tolist() == [0.2]  # noqa: RUF005
     assert (x == [0.1]).tolist() == [True]
+
+
+@pytest.mark.parametrize("dtype", ["int8", "bool", "float64"])
+@pytest.mark.parametrize("name", ["sum", "cumsum"])
+def test_a_sum_is_made_in_the_dtype_that_is_asked_for(name, dtype):
+    values = Held(np.arange(-100, 900, dtype="int16"))
+    check(getattr(ops, name), getattr(np, name), values, dtype=dtype)
 
 
 def test_the_other_spellings_name_the_same_operators():
