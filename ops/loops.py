@@ -37,20 +37,24 @@ for column in {columns}(columns):
     {statement}"""
 
 # A span is tested before any of it is written, since the result may be an input. It is short enough
-# to stay in the nearest cache until then.
+# to stay in the nearest cache until then. The `prefetch` keeps LLVM from vectorising the last loop,
+# which takes long and would make every lane pay for both sides of each branch.
 _GUARDED_LOOP = """\
-for first in range(0, columns, 1024):
-    span, is_usual = min(columns - first, 1024), True
-    for step in range(span):
+first = 0
+while first < columns:
+    stop, is_usual = min(first + 512, columns), True
+    for step in range(stop - first):
         column = first + step
         is_usual &= applies({values})
     if is_usual:
-        for step in independent(span):
+        for step in independent(stop - first):
             column = first + step
             {quick}
     else:
-        for column in range(first, first + span):
-            {general}"""
+        for column in range(first, stop):
+            prefetch(starts)
+            {general}
+    first = stop"""
 _BETWEEN_LINES = "\n" + " " * 12
 
 _numbers = itertools.count()
@@ -128,7 +132,10 @@ class _Writer:
         self._operands = operands
         self._before: list[str] = []  # The lines ahead of each row.
         self._names: dict[str, object] = {
-            **{name: getattr(lowlevel, name) for name in ("cast", "costs", "independent")},
+            **{
+                name: getattr(lowlevel, name)
+                for name in ("cast", "costs", "independent", "prefetch")
+            },
             "begin": tasks.begin,
             "end": tasks.end,
             "prange": jit.prange,

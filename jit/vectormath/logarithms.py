@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+from weftline.jit.layout import sizeof
 from weftline.jit.markers import function
 from weftline.jit.vectormath.constants import LN2, SQRT_HALF_BITS32, SQRT_HALF_BITS64
 from weftline.jit.vocabulary import bitcast, f32, f64, i32, multiply_add, select, u64
@@ -59,5 +60,6 @@ def log64(x: f64) -> f64:
 def log1p(x: Any) -> Any:
     """log(u) + d / u, where u is 1 + x rounded and d is what the rounding lost."""
     u = 1 + x
-    corrected = math.log(u) + (x - (u - 1)) / max(u, 2.0**-60)
+    logarithm = log32(u) if sizeof(type(x)) == 4 else log64(u)
+    corrected = logarithm + (x - (u - 1)) / max(u, 2.0**-60)
     return select((u == 1) | (u == math.inf), x, corrected)

@@ -1,4 +1,4 @@
-"""`math.exp`, `math.log` and `math.tanh` in kernels: accuracy, special values and vector code."""
+"""The polynomials behind `math.*` in kernels: accuracy, special values and vector code."""
 
 import functools
 import importlib.util
@@ -8,13 +8,20 @@ import re
 import numpy as np
 import pytest
 
+from tests.accuracy import (
+    assert_accurate,
+    assert_identical,
+    bits,
+    neighbours,
+    power_sample,
+    sample,
+    special_values,
+)
 from weftline import jit
-from weftline.jit import vectormath
+from weftline.jit.lowlevel import ceil, floor, rint
+from weftline.jit.vectormath import exponentials, logarithms, powers
 
-MAX_ULP = 3
-SAMPLES = 100_000  # Of each kind.
-
-every_function = pytest.mark.parametrize("name", ["exp", "log", "tanh"])
+every_function = pytest.mark.parametrize("name", ["exp", "expm1", "log", "log1p", "tanh"])
 
 
 @pytest.fixture(params=[np.float32, np.float64])
@@ -40,13 +47,22 @@ def multiply_then_add(a, b, c):
 
 
 @functools.cache
+def without_fusing(original):
+    module = importlib.util.module_from_spec(original.__spec__)
+    original.__spec__.loader.exec_module(module)
+    module.multiply_add = multiply_then_add
+    if original is powers:
+        module.exp_curvature64 = without_fusing(exponentials).exp_curvature64
+    return module
+
+
+@functools.cache
 def loop(name, itemsize, unfused):
     function = getattr(math, name)
     if unfused:
-        module = importlib.util.module_from_spec(vectormath.__spec__)
-        vectormath.__spec__.loader.exec_module(module)
-        module.multiply_add = multiply_then_add
-        function = getattr(module, f"{name}{8 * itemsize}")
+        module = without_fusing(logarithms if name.startswith("log") else exponentials)
+        spelling = {"log1p": "log1p", "expm1": f"expm1_{8 * itemsize}"}
+        function = getattr(module, spelling.get(name, f"{name}{8 * itemsize}"))
 
     @jit.kernel
     def elementwise(x, out):
@@ -54,62 +70,6 @@ def loop(name, itemsize, unfused):
             out[i] = function(x[i])
 
     return elementwise
-
-
-def bits(x):
-    return x.view(f"u{x.itemsize}")
-
-
-def neighbours(centres, dtype, reach):
-    """The values within `reach` steps of each centre."""
-    signed = f"i{np.dtype(dtype).itemsize}"
-    steps = np.arange(-reach, reach + 1, dtype=signed)
-    return (np.array(centres, dtype).view(signed)[:, None] + steps).ravel().view(dtype)
-
-
-def sample(name, dtype, count=SAMPLES):
-    """Any bit pattern, subnormals, the busy ranges, and the points where the reduction steps."""
-    random, info, ln2 = np.random.default_rng(0), np.finfo(dtype), math.log(2)
-    limit = 1 - math.log(info.smallest_subnormal)
-    spans, steps = {
-        "exp": ([(-limit, limit), (-3, 3)], np.arange(-limit // ln2, limit // ln2) * ln2),
-        "log": ([(0, 16), (0.5, 2)], 2 ** np.arange(-20, 20, 0.5)),
-        "tanh": ([(-25, 25), (-1, 1)], np.arange(1, 130) * ln2 / 4),
-    }[name]
-    patterns = np.frombuffer(random.bytes(count * info.bits // 8), dtype)
-    subnormals = (bits(patterns[: count // 10]) >> (info.nexp + 1)).view(dtype)
-    subnormals = (bits(subnormals) >> bits(subnormals) % info.nmant).view(dtype)
-    uniform = [random.uniform(*span, count).astype(dtype) for span in spans]
-    return np.concatenate([patterns, subnormals, *uniform, neighbours(steps, dtype, 8)])
-
-
-def ulp_errors(name, x, got):
-    """Errors in units of the true value's last place. Zero, infinity and NaN must agree."""
-    wide = np.float64 if x.dtype == np.float32 else np.longdouble
-    info = np.finfo(x.dtype)
-    if np.finfo(wide).nmant < info.nmant + 8:
-        pytest.skip("long double is too short here to be a reference")
-    with np.errstate(all="ignore"):
-        true = getattr(np, name)(x.astype(wide))
-        rounded = true.astype(x.dtype)
-        _, exponent = np.frexp(np.maximum(abs(true), info.smallest_normal))
-        errors = np.ldexp(abs(got - true), info.nmant + 1 - exponent)
-    finite = np.isfinite(rounded)
-    np.testing.assert_array_equal(got[~finite], rounded[~finite])
-    np.testing.assert_array_equal(got == 0, rounded == 0)
-    return np.where(finite, errors, 0)
-
-
-def assert_accurate(name, x, got):
-    errors = ulp_errors(name, x, got)
-    assert errors.max() <= MAX_ULP, f"at {x[errors.argmax()]!r}"
-
-
-def assert_identical(got, wanted):
-    """The same bits, except that any NaN matches any other."""
-    missing = np.isnan(wanted)
-    np.testing.assert_array_equal(np.isnan(got), missing)
-    np.testing.assert_array_equal(bits(got[~missing]), bits(wanted[~missing]))
 
 
 @every_function
@@ -133,6 +93,16 @@ def test_special_values_are_exact(apply, name, dtype):
             (-1, nan),
             (-least, nan),
         ],
+        "expm1": [(0.0, 0.0), (-0.0, -0.0), (least, least), (inf, inf), (-inf, -1), (most, inf)],
+        "log1p": [
+            (0.0, 0.0),
+            (-0.0, -0.0),
+            (least, least),
+            (inf, inf),
+            (-1, -inf),
+            (-2, nan),
+            (-inf, nan),
+        ],
         "tanh": [(0.0, 0.0), (-0.0, -0.0), (least, least), (inf, 1), (-inf, -1), (most, 1)],
     }[name]
     # Repeated, so that each value passes through the vector body.
@@ -140,11 +110,12 @@ def test_special_values_are_exact(apply, name, dtype):
     assert_identical(apply(name, x.copy()), wanted)
 
 
-def test_exp_overflows_and_underflows_at_the_right_arguments(apply, dtype):
+@pytest.mark.parametrize("name", ["exp", "expm1"])
+def test_exp_overflows_and_underflows_at_the_right_arguments(apply, name, dtype):
     info = np.finfo(dtype)
     overflow, vanish = math.log(info.max), math.log(info.smallest_subnormal) - math.log(2)
     x = neighbours([overflow, math.log(info.smallest_normal), vanish], dtype, 100)
-    assert_accurate("exp", x, apply("exp", x))
+    assert_accurate(name, x, apply(name, x))
 
 
 def test_log_is_accurate_at_the_ends_of_the_range(apply, dtype):
@@ -187,3 +158,32 @@ def test_loop_vectorises_and_calls_no_library(name, dtype):
 def test_unfused_variant_has_no_fused_operation(name, dtype):
     x = np.ones(4, dtype)
     assert "@llvm.fm" not in loop(name, x.itemsize, True).inspect(x, x.copy()).llvm
+
+
+def test_power_is_accurate_without_fusing(dtype):
+    power = without_fusing(powers).power
+
+    @jit.kernel
+    def elementwise(x, y, out):
+        for i in range(len(x)):
+            out[i] = power(x[i], y[i])
+
+    x, y = power_sample(dtype, 20_000)
+    out = np.empty_like(x)
+    elementwise(x, y, out)
+    assert_accurate("power", x, out, y)
+
+
+def test_rounding_primitives_keep_the_type(dtype):
+    @jit.kernel
+    def rounded(x, down, up, nearest):
+        for i in range(len(x)):
+            down[i], up[i], nearest[i] = floor(x[i]), ceil(x[i]), rint(x[i])
+
+    floats = np.concatenate([special_values(dtype), np.arange(-4, 4, 0.25, dtype)])
+    outputs = np.empty((3, len(floats)), dtype)
+    rounded(floats, *outputs)
+    assert_identical(outputs, np.array([np.floor(floats), np.ceil(floats), np.rint(floats)]))
+    outputs = np.empty((3, 1), np.int64)
+    rounded(np.array([2**62 + 1]), *outputs)
+    assert (outputs == 2**62 + 1).all()
