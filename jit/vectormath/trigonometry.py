@@ -1,4 +1,4 @@
-"""`sin` and `cos` of angles that are near enough to zero. The C library has to take the others.
+"""`sin` and `cos`. Their `near_` forms vectorise, and give the same bits where `is_near`.
 
 Three fused steps subtract a multiple of pi/2 with three times the type's precision, which is enough
 even for the angles that come closest to such a multiple. Unfused, they are exact only for zero.
@@ -9,10 +9,25 @@ from typing import Any
 
 from weftline.jit.layout import sizeof
 from weftline.jit.markers import function
+from weftline.jit.vectormath.angles import HALF_PI, HALF_PI_LOW, reduce_angle
 from weftline.jit.vectormath.constants import IS_FUSED
 from weftline.jit.vocabulary import bitcast, f32, f64, multiply_add, select, u32, u64
 
 _FARTHEST32, _FARTHEST64 = (2.0**20, 2.0**40) if IS_FUSED else (0.75, 0.75)
+
+
+@function
+def sin(x: Any) -> Any:
+    if sizeof(type(x)) == 4:
+        return near_sin(x) if is_near(x) else math.sin(x)
+    return math.copysign(1.0, x) * _any_sine64(abs(x), 0)
+
+
+@function
+def cos(x: Any) -> Any:
+    if sizeof(type(x)) == 4:
+        return near_cos(x) if is_near(x) else math.cos(x)
+    return _any_sine64(x, 1)
 
 
 @function
@@ -30,6 +45,15 @@ def near_sin(x: Any) -> Any:
 @function
 def near_cos(x: Any) -> Any:
     return _sine(x, 1)
+
+
+@function
+def _any_sine64(x: f64, quarters: int) -> f64:
+    """For a negative `x`, `quarters` must be odd, since the sign may be dropped."""
+    if not is_near(x):
+        x, more = reduce_angle(x)
+        quarters += more
+    return _sine64(x, quarters)
 
 
 @function
@@ -65,8 +89,8 @@ def _sine64(x: f64, quarters: int) -> f64:
     rounder = f64(1.5 * 2**52 + quarters)
     rounded = multiply_add(x, 2 / math.pi, rounder)
     n, quadrant = rounded - rounder, bitcast(u64, rounded)
-    r = multiply_add(n, -1.5707963267948966, x)
-    r = multiply_add(n, -6.123233995736766e-17, r)
+    r = multiply_add(n, -HALF_PI, x)
+    r = multiply_add(n, -HALF_PI_LOW, r)
     r = multiply_add(n, 1.4973849048591698e-33, r)
     z = r * r
     # q(z) approximates (sin(r) - r) / r**3 for r up to 0.786, to 3.7e-18.

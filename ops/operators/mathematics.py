@@ -7,7 +7,7 @@ import numpy as np
 
 from weftline.jit import lowlevel
 from weftline.jit.lowlevel import select
-from weftline.jit.vectormath.trigonometry import is_near, near_cos, near_sin
+from weftline.jit.vectormath import trigonometry
 from weftline.ops.elementwise import elementwise
 
 
@@ -41,16 +41,16 @@ def log1p(x: Any) -> Any:
     return math.log1p(x)
 
 
-@elementwise(np.sin, shortcut=(is_near, near_sin))
+@elementwise(np.sin, shortcut=(trigonometry.is_near, trigonometry.near_sin))
 def sin(x: Any) -> Any:
     """The sine of an angle in radians."""
-    return near_sin(x) if is_near(x) else math.sin(x)
+    return trigonometry.sin(x)
 
 
-@elementwise(np.cos, shortcut=(is_near, near_cos))
+@elementwise(np.cos, shortcut=(trigonometry.is_near, trigonometry.near_cos))
 def cos(x: Any) -> Any:
     """The cosine of an angle in radians."""
-    return near_cos(x) if is_near(x) else math.cos(x)
+    return trigonometry.cos(x)
 
 
 @elementwise(np.tanh)
