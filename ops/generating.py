@@ -81,7 +81,7 @@ def _kernel(recipe: Recipe, dtype: DType) -> jit.Kernel:
         for piece in jit.prange(-(-size // _PIECE)):
             costs(piece_size)
             first = piece * _PIECE
-            for offset in independent(min(_PIECE, size - first)):
+            for offset in independent(min(_PIECE, size - first), 2):
                 result[first + offset] = stored(element(first + offset, parameters))
         end(task)
 

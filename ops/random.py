@@ -60,7 +60,7 @@ def _seed(value: Layout, state: Layout) -> Step:
 
 def _numpy_draw(name: str) -> Callable[..., Any]:
     def draw(*args: Any, shape: Any = None, dtype: Any = None, **kwargs: Any) -> Any:
-        return getattr(np.random, name)(*args, size=shape, **kwargs)
+        return getattr(np.random.default_rng(), name)(*args, size=shape, **kwargs)
 
     return draw
 
@@ -135,7 +135,7 @@ def _checked_shift(deviate: Any, loc: Any, scale: Any) -> Any:
     0,
     name="random.randint",
     sample={"low": 0, "high": 100} | _SHAPE,
-    reference=_numpy_draw("randint"),
+    reference=_numpy_draw("integers"),
 )
 def randint(
     low: int,

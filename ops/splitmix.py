@@ -9,10 +9,9 @@ from __future__ import annotations
 import math
 from typing import Any, cast
 
-import numpy as np
-
 from weftline import jit
-from weftline.jit.lowlevel import Pointer, bitcast, f32, f64, i32, multiply_add, select, u64
+from weftline.jit.lowlevel import Pointer, bitcast, f32, f64, i32, multiply_add, select, sizeof, u64
+from weftline.jit.vectormath.trigonometry import near_sin
 from weftline.ops.core.state import Task
 from weftline.ops.generating import Recipe, float_in, integer_in
 
@@ -41,7 +40,7 @@ def _word(start: u64, number: int) -> u64:
 @jit.function
 def _fraction(word: u64, like: Any) -> Any:
     """In [0, 1), from the highest bits. It converts no 64-bit integer, which AVX2 cannot."""
-    if type(like) == np.float32:  # noqa: E721
+    if sizeof(type(like)) == 4:
         return f32(i32(word >> 40)) * 2.0**-24
     return bitcast(f64, word >> 12 | _BITS_OF_ONE) - 1.0
 
@@ -68,13 +67,13 @@ def _uniform(position: int, parameters: Any) -> Any:
 def _normal(position: int, parameters: Any) -> Any:
     """Box and Muller's transform. The sine has the same distribution over half a turn."""
     start, loc, scale = parameters
-    if type(loc) == np.float32:  # noqa: E721
+    if sizeof(type(loc)) == 4:
         word = _word(start, position)
         tail, turn = (f32(i32(word >> 33)) + 0.5) * 2.0**-31, _fraction(word << 32, loc)
     else:
         tail = 1.0 - _fraction(_word(start, 2 * position), loc)
         turn = _fraction(_word(start, 2 * position + 1), loc)
-    deviate = math.sqrt(-2.0 * math.log(tail)) * math.sin((turn - 0.5) * math.pi)
+    deviate = math.sqrt(-2.0 * math.log(tail)) * near_sin((turn - 0.5) * math.pi)
     return multiply_add(deviate, scale, loc)
 
 

@@ -22,7 +22,7 @@ from weftline.ops.steps import Step, settings_of
 if TYPE_CHECKING:
     from weftline.ops.ndarray import NDArray
 
-_SAMPLE = {"shape": (1024, 1024), "dtype": "float32"}
+_SAMPLE = {"shape": (1024, 1024)}
 
 
 @declare(0, takes_out=False, sample=_SAMPLE)
@@ -158,7 +158,7 @@ class _Diagonal(Struct):
     offset: i64
 
 
-@declare(0, sample={"N": 1024, "dtype": "float32"})
+@declare(0, sample={"N": 1024})
 def eye(
     N: int,
     M: int | None = None,
@@ -208,7 +208,7 @@ def _like(a: Layout, dtype: Any, order: str, shape: Any, device: Any, out: Layou
     shape = a.shape if shape is None else as_shape(shape)
     is_fortran = a.transposed(range(a.ndim)[::-1]).is_contiguous and not a.is_contiguous
     if order in ("K", "k") and len(shape) == a.ndim and not (a.is_contiguous or is_fortran):
-        axes: Sequence[int] = a.memory_order()
+        axes: Sequence[int] = sorted(range(a.ndim), key=lambda axis: -abs(a.strides[axis]))
     elif order in ("K", "k", "A", "a"):
         keeps_order = order in ("A", "a") or len(shape) == a.ndim
         axes = _axes_in("F" if is_fortran and keeps_order else "C", len(shape))

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from weftline import jit
-from weftline.jit.lowlevel import select
+from weftline.jit.lowlevel import floor, select
 from weftline.ops import exchange, results
 from weftline.ops.core.state import Task
 from weftline.ops.declaration import declare, declare_wrapper
@@ -25,7 +25,7 @@ def _numpy_arange(start: Any, stop: Any = None, step: Any = None, dtype: Any = N
     return np.arange(start, stop, step, dtype=dtype)
 
 
-@declare_wrapper(0, sample={"start": 0, "stop": 2**20, "dtype": "float32"}, reference=_numpy_arange)
+@declare_wrapper(0, sample={"start": 0, "stop": 2**20}, reference=_numpy_arange)
 def arange(
     start: Any = None,
     stop: Any = None,
@@ -90,7 +90,7 @@ def _continued(position: int, parameters: Any) -> Any:
     return select(position > 1, later, select(position == 0, first, second))
 
 
-@declare_wrapper(0, sample={"start": 0, "stop": 1, "num": 2**20, "dtype": "float32"})
+@declare_wrapper(0, sample={"start": 0, "stop": 1, "num": 2**20})
 def linspace(
     start: Any,
     stop: Any,
@@ -132,21 +132,22 @@ def _linspace(
 
 @jit.function
 def _ends(task: Task, size: int, zero: Any) -> Any:
-    return float_in(task, 1), float_in(task, 2), integer_in(task, 3)
+    """The step comes as two factors, in case it underflows as one."""
+    start, stop, intervals = float_in(task, 1), float_in(task, 2), integer_in(task, 3)
+    step = (stop - start) / intervals
+    factors = (step, 1.0) if step != 0 else (1 / intervals, stop - start)
+    return start, stop, intervals, factors[0], factors[1]
 
 
 @jit.function
 def _between(position: int, parameters: Any) -> Any:
-    start, stop, intervals = parameters
-    step = (stop - start) / intervals
-    # A step that underflows must not make all the elements alike.
-    distance = position * step if step != 0 else position / intervals * (stop - start)
-    return select(position == intervals, stop, distance + start)
+    start, stop, intervals, step, scale = parameters
+    return select(position == intervals, stop, position * step * scale + start)
 
 
 @jit.function
 def _floored(position: int, parameters: Any) -> Any:
-    return _between(position, parameters) // 1.0
+    return floor(_between(position, parameters))
 
 
 def _as_number(name: str, value: Any) -> int | float:
