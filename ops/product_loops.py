@@ -16,7 +16,10 @@ from weftline.jit.lowlevel import (
     fixed_kernel,
     i64,
     independent,
+    load_vector,
+    splat,
     stack_array,
+    store_vector,
 )
 from weftline.ops.core.pieces import Tiling
 from weftline.ops.core.state import Bytes, Task
@@ -58,6 +61,28 @@ def piece_helper(multiply: Callable[..., None], dtype: DType) -> Callable[[Task,
 def row_kernel(dtype: DType) -> jit.Kernel:
     """Each row of the result is a sum of rows of `b`, which must be dense."""
     return _kernel(_by_rows, dtype)
+
+
+@functools.cache
+def vector_kernel(dtype: DType, lanes: int) -> jit.Kernel:
+    """As `row_kernel`, with the sums in registers. A row's last vector may overlap the one before.
+
+    It takes no booleans, and rows of at least `lanes`, which is a power of two.
+    """
+
+    @jit.function
+    def multiply(product: Product, rows: int, result: Any, a: Any, b: Any) -> None:
+        columns, a_down, a_along = product.columns, product.a_steps[0], product.a_steps[1]
+        depth, b_down = product.depth, product.b_steps[0]
+        for start in range(0, columns, lanes):
+            column = min(start, columns - lanes)
+            for row in range(rows):
+                totals, left = splat(type(result[0])(0), lanes), a + row * a_down
+                for term in range(depth):
+                    totals += load_vector(b + term * b_down + column, lanes) * left[term * a_along]
+                store_vector(result + row * columns + column, totals)
+
+    return _kernel(multiply, dtype)
 
 
 def element_kernel(dtype: DType, depth: int) -> jit.Kernel:
@@ -106,9 +131,9 @@ def _by_rows(product: Product, rows: int, result: Any, a: Any, b: Any) -> None:
     columns, a_down, a_along = product.columns, product.a_steps[0], product.a_steps[1]
     for row in range(rows):
         totals = result + row * columns
-        for column in independent(columns):
+        for column in independent(columns, 1):
             totals[column] = type(result[0])(0)
         for term in range(product.depth):
             factor, line = a[row * a_down + term * a_along], b + term * product.b_steps[0]
-            for column in independent(columns):
+            for column in independent(columns, 2):
                 totals[column] += factor * line[column]

@@ -16,24 +16,26 @@ from weftline.ops.steps import Step, settings_of
 if TYPE_CHECKING:
     from weftline.ops.ndarray import NDArray
 
-# Work is counted in multiplications. Up to the first figure a loop beats a call to BLAS.
-_TINY_WORK, _PIECE_WORK = 128, 2**14
-_FEW_COLUMNS = 8  # Too few for a vector.
+# Work is counted in multiplications. On stacks of 10,000 matrices, a loop beats calling BLAS for
+# each up to so much work, or with vectors up to so many bytes of it: 16 by 16 in float32.
+_SCALAR_WORK, _VECTOR_BYTES = 64, 2**14
+_PIECE_WORK = 2**14
+_MOST_LANES = 32
+_WORTH_COPYING = 4  # Rows and columns, from which dense rows of `b` repay a copy.
 
 
 def product_step(name: str, a: Layout, b: Layout, shape: Shape, out: Layout | None) -> Step:
     """`matmul(a, b)`, for operands that have been checked, seen in `shape`."""
     dtype = np.result_type(a.native_dtype, b.native_dtype)
     result = layouts.dense(shape, dtype, layouts.common_device([a, b]))
-    folded = _Stack(a, b, result)
-    if dtype.kind == "f" and a.size and b.size and folded.work > _TINY_WORK:
+    stack = _Stack(a, b, result)
+    if _suits_blas(stack, dtype):
         left, right = _fit_for_blas(a, dtype), _fit_for_blas(b, dtype)
         method: Callable[..., Step] = _blas_step if blas.find(dtype) else _numpy_step
     else:
-        left, right = _fit_for_loop(a, dtype), _fit_for_loop(b, dtype)
-        if folded.columns >= _FEW_COLUMNS and folded.rows > 1 and b.strides[-1] != dtype.itemsize:
+        left, right, method = _fit_for_loop(a, dtype), _fit_for_loop(b, dtype), _loop_step
+        if min(stack.rows, stack.columns) >= _WORTH_COPYING and b.strides[-1] != dtype.itemsize:
             right = mapping.contiguous_step(b, dtype)
-        method = _loop_step
     step = method(name, left.result, right.result, result, out)
     if left.result is a and right.result is b:
         return step
@@ -96,6 +98,14 @@ def _clamped(tile: int, length: int) -> int:
     return max(min(tile, length), 1)
 
 
+def _suits_blas(stack: _Stack, dtype: DType) -> bool:
+    if dtype.kind != "f" or not (stack.whole.size and stack.depth):
+        return False
+    has_vectors = min(stack.rows, stack.columns) > 1 and stack.columns <= _MOST_LANES
+    most = _VECTOR_BYTES // dtype.itemsize if has_vectors else _SCALAR_WORK
+    return not stack.axes or stack.work > most
+
+
 def _fit_for_loop(x: Layout, dtype: DType) -> Step:
     if x.dtype == dtype and not any(stride % dtype.itemsize for stride in x.strides):
         return Step(x, lambda array: array)
@@ -112,13 +122,17 @@ def _fit_for_blas(x: Layout, dtype: DType) -> Step:
 
 def _loop_step(name: str, a: Layout, b: Layout, result: Layout, out: Layout | None) -> Step:
     stack = _Stack(a, b, result)
-    if stack.columns >= _FEW_COLUMNS and stack.b.strides[1] == b.dtype.itemsize:
-        kernel: jit.Kernel = product_loops.row_kernel(result.dtype)
-    else:
-        kernel = product_loops.element_kernel(result.dtype, stack.depth)
-    row_work = max(stack.columns * stack.depth, 1)
+    kernel, row_work = _loop_for(stack, result.dtype), max(stack.columns * stack.depth, 1)
     settings = stack.settings(_clamped(_PIECE_WORK // row_work, stack.rows))
     return results.filling_step(name, kernel, settings, result, [a, b], out)
+
+
+def _loop_for(stack: _Stack, dtype: DType) -> jit.Kernel:
+    if stack.columns < 2 or stack.b.strides[1] != dtype.itemsize:
+        return product_loops.element_kernel(dtype, stack.depth)
+    if stack.columns > _MOST_LANES or dtype.kind == "b":
+        return product_loops.row_kernel(dtype)
+    return product_loops.vector_kernel(dtype, 1 << stack.columns.bit_length() - 1)
 
 
 def _blas_step(name: str, a: Layout, b: Layout, result: Layout, out: Layout | None) -> Step:

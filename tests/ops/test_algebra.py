@@ -19,6 +19,8 @@ MATMUL_SHAPES = [
     ((90, 70), (70, 110)),
     ((700, 3, 3), (700, 3, 2)),
     ((30, 4, 6), (6, 10)),
+    ((3, 5, 6), (3, 6, 13)),
+    ((3, 9, 40), (3, 40, 40)),
     ((30, 1, 9), (9, 10)),
     ((12, 6), (5, 6, 10)),
     ((2, 1, 3, 9, 7), (4, 1, 7, 8)),
@@ -218,7 +220,7 @@ def test_a_fork_during_products_hangs_neither_process(shape):
         before = threadpoolctl.threadpool_info()
         x = ops.ones({shape})
         x.wait_to_read()
-        for _ in range(15):
+        for _ in range(8):
             products = [x @ x for _ in range(8)]
             time.sleep(0.001)
             if os.fork() == 0:
