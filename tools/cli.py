@@ -18,6 +18,7 @@ SUBCOMMANDS = {
     "tune": "measure from what size a parallel loop pays on this machine",
     "stress": "check the engine against its contract, with random programs and chaos",
     "bench": "run the benchmarks",
+    "opperf": "time each array operator, and compare it with NumPy",
     "explore": "try every interleaving of the scheduler's threads in small cases",
 }
 

@@ -31,7 +31,7 @@ def test_help_lists_every_subcommand_and_loads_none():
         heavy |= {f"weftline.tools.{name}" for name in cli.SUBCOMMANDS}
         assert not heavy & set(sys.modules)
     """)
-    for name in ("demo", "info", "tune", "bench"):
+    for name in ("demo", "info", "tune", "bench", "opperf"):
         assert name in child.stdout
 
 

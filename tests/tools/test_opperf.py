@@ -1,0 +1,127 @@
+import json
+import time
+
+import numpy as np
+import pytest
+
+from weftline import engine, ops
+from weftline.ops.declaration import operators
+from weftline.tools import cli
+from weftline.tools.opperf import inputs, run_performance_test
+
+SMALL = {"lhs": (4, 3), "rhs": (3,)}
+
+
+def measure(functions, cases, **options):
+    options = {"warmup": 1, "runs": 3, "profiler": "python", "run_backward": False} | options
+    return run_performance_test(functions, cases, **options)
+
+
+def test_results_have_mxnets_form():
+    cases = [SMALL, {"lhs": (2,), "rhs": 1.5}]
+    results = measure([ops.add, ops.broadcast_mul], cases)
+    assert [[*each] for each in results] == [["add"], ["multiply"]]
+    for record, case in zip(results[0]["add"], cases, strict=True):
+        assert [*record] == [*(f"{x}_time_add" for x in ("avg", "p50", "p90", "p99")), "inputs"]
+        assert 0 < record["p50_time_add"] <= record["p90_time_add"] <= record["p99_time_add"]
+        assert record["inputs"] == case
+
+
+def test_a_plain_function_gets_arrays_by_position_and_its_work_is_timed():
+    calls = []
+
+    def nap(x, y, seconds):
+        calls.append((x.shape, y.shape, x.dtype.name, x.device))
+        engine.push(time.sleep, args=(seconds,))
+
+    case = {"seconds": 0.005, "rhs": (2,), "lhs": (1,)}
+    (result,) = measure(nap, [case], dtype="float64", ctx=engine.cpu(1), compare_numpy=True)
+    assert calls == [((1,), (2,), "float64", engine.cpu(1))] * 4
+    assert 5 <= result["nap"][0]["avg_time_nap"] < 5000
+
+
+def test_a_deferred_failure_reaches_the_caller():
+    def refuse():
+        raise ValueError("Global reduction not supported yet")
+
+    def row_argmax(x, axis=None):
+        return engine.push(refuse) if axis is None else x.argmax(axis)
+
+    with pytest.raises(engine.OperatorError, match="Global reduction not supported yet"):
+        measure(row_argmax, [{"data": (8, 8), "axis": 1}, {"data": (8, 8)}])
+    engine.waitall()
+
+
+def test_an_operator_that_refuses_floats_gets_integers():
+    assert measure(ops.invert, [{"data": (3,)}])[0]["invert"][0]["dtype"] == "int32"
+    with pytest.raises(TypeError, match="unexpected keyword"):
+        measure(ops.invert, [{"data": (3,), "axis": 0}])
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "message"),
+    [
+        ({"profiler": "native"}, NotImplementedError, 'pass profiler="python"$'),
+        ({"run_backward": True}, NotImplementedError, "pass run_backward=False$"),
+        ({"profiler": "other"}, ValueError, "profiler must be"),
+        ({"runs": 0}, ValueError, "1 or more"),
+        ({"dtype": "float16"}, TypeError, "float16"),
+    ],
+)
+def test_what_cannot_be_done_is_explained(options, error, message):
+    with pytest.raises(error, match=message):
+        measure(ops.add, [SMALL], **options)
+
+
+def test_every_operator_runs_on_its_default_inputs_and_has_a_twin_in_numpy(tmp_path, capsys):
+    path = tmp_path / "results.json"
+    assert cli.main(["opperf", "--numpy", "-w", "0", "-r", "1", "-f", "json", "-o", str(path)]) == 0
+    assert capsys.readouterr() == ("", "")
+    results = {name: x for each in json.loads(path.read_text()) for name, (x,) in each.items()}
+    assert [*results] == sorted(operators)
+    assert [name for name, x in results.items() if f"p50_time_numpy_{name}" not in x] == []
+
+
+def test_a_creating_operator_is_given_the_dtype():
+    arguments = inputs.arguments_for(operators["zeros"], {"shape": (2, 3)}, np.dtype("int8"))
+    assert arguments == ([], {"shape": (2, 3), "dtype": np.int8})
+
+
+def test_the_command_writes_a_table_of_the_chosen_operators(capsys):
+    assert cli.main(["opperf", "broadcast_add", "argm*", "--numpy", "--ctx", "cpu(1)", "-r2"]) == 0
+    _, _, *rows, _, summary = capsys.readouterr().out.splitlines()
+    assert [row.split()[1] for row in rows] == ["add", "argmax", "argmin"]
+    assert summary.startswith("Geometric mean")
+
+
+def test_the_command_skips_what_refuses_the_dtype(capsys):
+    assert cli.main(["opperf", "zeros", "random.normal", "--dtype", "int8", "-r1"]) == 0
+    output, errors = capsys.readouterr()
+    assert "zeros" in output
+    assert "skipped random.normal" in errors
+
+
+def test_the_command_lists_operators(capsys):
+    assert cli.main(["opperf", "--list", "random.*"]) == 0
+    assert capsys.readouterr().out == "random.normal\nrandom.randint\nrandom.uniform\n"
+
+
+@pytest.mark.parametrize(
+    ("argv", "message"),
+    [
+        (["addd"], "no operator matches"),
+        (["--ctx", "gpu"], "not available"),
+        (["--ctx", "tpu"], "expected a device"),
+        (["--dtype", "complex64"], "not supported"),
+        (["-r", "0"], "at least 1"),
+        (["-p", "native"], "pass -p python"),
+        (["-o", "."], "directory"),
+    ],
+)
+def test_bad_usage_is_explained(argv, message, capsys):
+    try:
+        status = cli.main(["opperf", *argv])
+    except SystemExit as error:
+        status = error.code
+    assert status == 2
+    assert message in capsys.readouterr().err
