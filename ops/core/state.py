@@ -33,6 +33,7 @@ class Pool(Struct, align=64):
     spares: Annotated[Pointer[Spare | None], Length(SIZE_CLASSES)]
     most_spare_bytes: i64
     used_bytes: Atomic[i64]
+    sibling: Pool  # Python joins the pools, which all draw on the host's memory, in a ring.
 
 
 class Block(Struct):
@@ -122,7 +123,10 @@ class Runtime(Struct):
     int_type: PyObject
     float_type: PyObject
     tuple_type: PyObject
+    operand_types: PyObject  # A tuple.
+    not_implemented: PyObject
     out_name: PyObject
+    out_keyword: PyObject  # ("out",)
     push: PyObject
     empty_var: PyObject
     capturing: PyObject
