@@ -8,11 +8,21 @@ from weftline import engine
 from weftline.jit import arguments, memory
 from weftline.jit.cpython import OBJECT_HEADER
 from weftline.jit.lowlevel import Library
-from weftline.ops.core import arrays, dispatch, launch, pieces, pool, state, syntax, tasks
+from weftline.ops.core import (
+    arrays,
+    dispatch,
+    launch,
+    pieces,
+    pool,
+    state,
+    syntax,
+    tasks,
+    transposing,
+)
 
 library = Library(
     [
-        *(dispatch.call, launch.launch, pool.empty, pieces.locate),
+        *(dispatch.call, launch.launch, pool.empty, pieces.locate, transposing.transpose),
         *(syntax.forward, syntax.reflected, syntax.in_place),
         *(arrays.allocate, arrays.view, arrays.address, arrays.awaits_replay, arrays.deallocate),
         *(tasks.open_task, tasks.close_task, tasks.deallocate),
@@ -49,6 +59,7 @@ memory.pin(
 runtime.open_task = library.address(tasks.open_task)
 runtime.close_task = library.address(tasks.close_task)
 runtime.locate = library.address(pieces.locate)
+runtime.transpose = library.address(transposing.transpose)
 
 allocate = library.builtins(arrays.allocate, "allocate").bound_to(_owner)
 view = library.builtins(arrays.view, "view").bound_to(_owner)

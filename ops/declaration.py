@@ -124,7 +124,7 @@ class Operator(memory.carrier(state.Operator)):  # type: ignore[misc]
             self
         )
         self.function.__module__ = "weftline.ops"
-        vars(self).setdefault(short, self.function)  # Where pickle looks for a builtin.
+        self.__dict__.setdefault(short, self.function)  # Where pickle looks for a builtin.
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _operator_named, (self.name,)

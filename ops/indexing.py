@@ -44,7 +44,7 @@ def put(array: NDArray, key: Any, value: Any) -> None:
     parts = _parts_of(key)
     if isinstance(value, list | tuple):
         value = exchange.array(value, array.dtype, array.device)
-    elif isinstance(value, float) and array.dtype.kind in "iu":
+    elif isinstance(value, float | np.number) and array.dtype.kind in "iu":
         value = int(value)  # Which refuses NaN, and is checked against the dtype's range.
     value = as_operand(value, array.device, takes_numbers=True)
     if _is_whole_mask(array, parts) and getattr(value, "ndim", 0) == 0:

@@ -1,7 +1,7 @@
 """Writes the kernel of an elementwise loop, for one body and one way of reaching each operand.
 
 Along a row an operand is dense, fixed or strided. Each gets its own spelling, so that a dense row
-vectorises and a broadcast one is loaded once.
+vectorises and a broadcast one is loaded once. A transposed input is first made dense, tile by tile.
 """
 
 import dataclasses
@@ -17,16 +17,18 @@ from weftline.jit.lowlevel import Pointer, stack_array, u8
 from weftline.ops.core import tasks
 from weftline.ops.core.pieces import Tiling
 from weftline.ops.core.state import Bytes
-from weftline.ops.layouts import DType
+from weftline.ops.layouts import DType, pointer_type
+from weftline.ops.tiling import TRANSPOSED_AREA, Axis
 
 _KERNEL = """\
 def {name}(task):
-    tiling = cast(Tiling, begin(task))
+    tiling, runtime = cast(Tiling, begin(task)), task.plan.runtime
     piece_size, along, down = tiling.piece_size, tiling.axes[0].strides, tiling.axes[1].strides
     for piece in {pieces}(tiling.pieces):
         costs(piece_size)
         starts = stack_array(Bytes, {count})
-        rows, columns = task.plan.runtime.locate(task, piece, starts)
+        rows, columns = runtime.locate(task, piece, starts)
+        {staging}
         for row in range(rows):
             {before}
             {loop}
@@ -65,13 +67,20 @@ class Access(NamedTuple):
 
     stored: DType
     computed: DType  # What the body takes or gives.
-    mode: Literal["dense", "fixed", "strided"]
+    mode: Literal["dense", "fixed", "strided", "transposed"]
 
     @staticmethod
     def of(stored: DType, computed: DType, stride: int) -> "Access":
         if stride == stored.itemsize:
             return Access(stored, computed, "dense")
         return Access(stored, computed, "strided" if stride else "fixed")
+
+    def staged(self, position: int, columns: Axis, rows: Axis) -> "Access":
+        """The same for an input of a loop with these axes, which may be better off transposed."""
+        size, fits = self.stored.itemsize, columns.tile * rows.tile <= TRANSPOSED_AREA
+        is_transposed = rows.strides[position] == size and columns.strides[position] % size == 0
+        pays = self.mode == "strided" and is_transposed and fits and rows.tile >= 4
+        return self._replace(mode="transposed") if pays else self
 
 
 @dataclasses.dataclass(frozen=True)
@@ -130,7 +139,8 @@ def scattering_kernel(result: Access, source: Access, offsets: Access) -> jit.Ke
 class _Writer:
     def __init__(self, operands: Sequence[Access]) -> None:
         self._operands = operands
-        self._before: list[str] = []  # The lines ahead of each row.
+        self._staging: list[str] = []  # The lines ahead of each piece,
+        self._before: list[str] = []  # and of each row.
         self._names: dict[str, object] = {
             **{
                 name: getattr(lowlevel, name)
@@ -147,10 +157,20 @@ class _Writer:
         }
         for at, (stored, computed, mode) in enumerate(operands):
             self._names[f"Stored{at}"], self._names[f"Computed{at}"] = stored.type, computed.type
-            self._names[f"Pointer{at}"] = Pointer.__class_getitem__(stored.type)  # type: ignore[attr-defined]
-            self._before.append(f"start{at} = starts[{at}] + row * down[{at}]")
+            self._names[f"Pointer{at}"] = pointer_type(stored)
+            if mode == "transposed":
+                self._stage(at, stored.itemsize)
+            else:
+                self._before.append(f"start{at} = starts[{at}] + row * down[{at}]")
             if mode == "strided":
                 self._before.append(f"stride{at} = along[{at}]")
+
+    def _stage(self, at: int, size: int) -> None:
+        self._staging += [
+            f"tile{at} = stack_array(Stored{at}, {TRANSPOSED_AREA})",
+            f"runtime.transpose(tile{at}, starts[{at}], along[{at}], rows, columns, {size})",
+        ]
+        self._before.append(f"start{at} = tile{at} + row * columns")
 
     def read(self, at: int, shift: str = "") -> str:
         value = f"Computed{at}({self._in_byte_order(at, self._element(at, shift))})"
@@ -175,6 +195,7 @@ class _Writer:
             name=f"{name}_loop",
             pieces=pieces,
             count=len(self._operands),
+            staging=_BETWEEN_LINES[:-4].join(self._staging),
             before=_BETWEEN_LINES.join(self._before),
             loop=_BETWEEN_LINES.join(loop.splitlines()),
         )
@@ -188,7 +209,7 @@ class _Writer:
         start, mode = f"start{at} + {shift}" if shift else f"start{at}", self._operands[at].mode
         if mode == "strided":
             return f"cast(Pointer{at}, {start} + column * stride{at})[0]"
-        return f"cast(Pointer{at}, {start})[{'column' if mode == 'dense' else 0}]"
+        return f"cast(Pointer{at}, {start})[{0 if mode == 'fixed' else 'column'}]"
 
     def _in_byte_order(self, at: int, value: str) -> str:
         return value if self._operands[at].stored.isnative else f"swap_bytes({value})"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from weftline import jit
-from weftline.ops import compiled, exchange, layouts, loops, tiling
+from weftline.ops import exchange, layouts, loops, tiling
 from weftline.ops.layouts import DType, Layout, Shape
 from weftline.ops.loops import Access
 from weftline.ops.steps import ANY_INTEGER, Range, Step, kernel_step
@@ -69,8 +70,11 @@ def mapping_step(
     strides = [each.broadcast_strides(result.shape) for each in operands]
     axes = tiling.cut(result.shape, strides, [each.dtype.itemsize for each in operands])
     types = (formula.result, *formula.inputs)
-    accesses = map(Access.of, (each.dtype for each in operands), types, axes[0].strides)
+    written, *read = map(Access.of, (each.dtype for each in operands), types, axes[0].strides)
+    read = [each.staged(at, *axes[:2]) for at, each in enumerate(read, 1)]
     ranges = [*map(_range_of, formula.inputs)]
+
+    detours: dict[tuple[object, ...], Step] = {}
 
     def detour(*given: Any) -> NDArray:
         """Replace the operands that stood in the way, and start again."""
@@ -80,15 +84,17 @@ def mapping_step(
                 values[at] = _widened(formula.name, value, types[at], result, compares)
                 types[at] = layouts.FLOAT64 if compares and type(values[at]) is float else types[at]
         for at, value in enumerate(values):
-            if out and isinstance(value, compiled.ArrayCarrier) and value is given[at]:
-                values[at] = copy_step(value._layout).run(value)
-        seen = [*map(exchange.layout_of, values)]
-        step = mapping_step(formula._replace(inputs=types), seen, result, has_out=has_out)
-        return step.run(*values, *out)
+            if out and exchange.is_array(value) and value is given[at]:
+                values[at] = _private_copy(value._layout).run(value)
+        seen = (*map(exchange.layout_of, values),)
+        if seen not in detours:
+            changed = formula._replace(inputs=types)
+            detours[seen] = mapping_step(changed, seen, result, has_out=has_out)
+        return detours[seen].run(*values, *out)
 
     return kernel_step(
         formula.name,
-        loops.mapping_kernel(formula.body, *accesses),
+        loops.mapping_kernel(formula.body, written, *read),
         tiling.settings_for(axes),
         result,
         inputs,
@@ -133,6 +139,9 @@ def copy_step(
     lane = "copy" if crosses else "compute"
     formula = Formula(name, same, [dtype], dtype)
     return mapping_step(formula, [source], result, has_out=has_out, lane=lane)
+
+
+_private_copy = functools.lru_cache(maxsize=256)(copy_step)
 
 
 def contiguous_step(source: Layout, dtype: DType | None = None) -> Step:

@@ -174,6 +174,8 @@ class NDArray(compiled.ArrayCarrier):  # type: ignore[misc]
         return holder if isinstance(holder, engine.Var) else engine.vars_of(holder)
 
     def __engine_array__(self) -> NumPyArray:
+        if self._lacks_replay():
+            raise engine.EngineError(NOT_REPLAYED)
         return exchange.numpy_view(self)
 
     def __copy__(self) -> NDArray:
@@ -191,6 +193,13 @@ class NDArray(compiled.ArrayCarrier):  # type: ignore[misc]
     def _values(self) -> NumPyArray:
         self.wait_to_read()
         return exchange.numpy_view(self)
+
+    def _lacks_replay(self) -> bool:
+        """Whether it was made in a capture, and nothing that is pending will give it a value."""
+        if not compiled.awaits_replay(self) or engine.hooks.capturing() is not None:
+            return False
+        is_idle = all(var.ready for var in engine.vars_of(self))
+        return is_idle and bool(compiled.awaits_replay(self))  # A replay may just have ended.
 
     def _number(self) -> Any:
         if self.size != 1:

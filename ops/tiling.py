@@ -14,7 +14,7 @@ from weftline.ops.steps import settings_of
 # Elements in a piece. Starting one costs as much as adding a few hundred, and a loop needs several
 # pieces to be shared among threads.
 _SMALLEST_PIECE, _LARGEST_PIECE, _PIECES_WANTED = 2048, 32768, 16
-_TRANSPOSED_COLUMNS, _TRANSPOSED_ROWS = 128, 64
+TRANSPOSED_AREA, _TRANSPOSED_COLUMNS = 8192, 128
 _FEW_COLUMNS = 8  # Too few for a vector, so the inner loop is better spent on another axis.
 _FEW_ELEMENTS = 256
 
@@ -64,7 +64,7 @@ def cut(shape: Shape, strides: Sequence[Shape], itemsizes: Sequence[int]) -> lis
     area = _area(math.prod(shape))
     rows = _transposed_axis(columns, others)
     if rows is not None and columns.length >= _FEW_COLUMNS:
-        columns.tile, area = _TRANSPOSED_COLUMNS, _TRANSPOSED_COLUMNS * _TRANSPOSED_ROWS
+        columns.tile, area = _TRANSPOSED_COLUMNS, TRANSPOSED_AREA
     else:
         rows = others[0]
         if rows.length * columns.length < _FEW_ELEMENTS:

@@ -65,6 +65,8 @@ def would_spoil(plan: Plan, out: Array, source: Array, bounds: Bounds) -> bool:
         if source.block.pool is not None and out.block.pool is not None:
             return False
         # A NumPy array can alias anything that has memory already.
+        if address_of(source) == 0 or address_of(out) == 0:
+            return False
         distance += address_of(source) - address_of(out)
     if distance == 0 and source.layout is out.layout and plan.may_overwrite:
         return False

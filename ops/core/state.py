@@ -135,3 +135,4 @@ class Runtime(Struct):
     open_task: Callable[[Task], i64]
     close_task: Callable[[Task], None]
     locate: Callable[[Task, i64, Pointer[Bytes]], tuple[i64, i64]]
+    transpose: Callable[[object, object, i64, i64, i64, i64], None]

@@ -4,6 +4,7 @@ Each column's state stays in the first-level cache, and takes in four rows at a 
 """
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any, cast
 
@@ -66,8 +67,24 @@ def place_of(extents: Extents, piece: int) -> tuple[int, int, int]:
     return block, part, tile * extents.width
 
 
+def _taker(fold: Fold) -> Callable[..., Any]:
+    """Its helper combines a total with four more elements."""
+    combine, pick = fold.combine, fold.careless
+
+    @jit.function
+    def in_pairs(total: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
+        return combine(total, combine(combine(a, b), combine(c, d)))
+
+    @jit.function
+    def with_one_test(total: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
+        has_nan = ((a != a) | (b != b)) | ((c != c) | (d != d))
+        return select(has_nan, type(total)(math.nan), pick(pick(pick(a, b), pick(c, d)), total))
+
+    return in_pairs if pick is combine else with_one_test
+
+
 def _tile_reducer(fold: Fold) -> Callable[..., None]:
-    combine, identity, load = fold.combine, fold.identity, _loader(fold)
+    combine, identity, load, take_in = fold.combine, fold.identity, _loader(fold), _taker(fold)
 
     @jit.function
     def reduce_tile(extents: Extents, start: Any, count: int, columns: int, totals: Any) -> None:
@@ -77,9 +94,9 @@ def _tile_reducer(fold: Fold) -> Callable[..., None]:
             totals[j] = identity
         while count >= 4 * abreast:
             for j in independent(span, 1):
-                near = combine(load(start, j), load(start + step, j))
-                far = combine(load(start + 2 * step, j), load(start + 3 * step, j))
-                totals[j] = combine(totals[j], combine(near, far))
+                a, b = load(start, j), load(start + step, j)
+                c, d = load(start + 2 * step, j), load(start + 3 * step, j)
+                totals[j] = take_in(totals[j], a, b, c, d)
             start, count = start + 4 * step, count - 4 * abreast
         while count > 0:
             for j in independent(columns * min(count, abreast), 1):

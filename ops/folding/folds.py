@@ -25,14 +25,31 @@ def multiply(a: Any, b: Any) -> Any:
 
 @jit.function
 def greater(a: Any, b: Any) -> Any:
-    return select((a > b) | (a != a), a, b)
+    return _unless_nan(a, _greater_or_second(a, b))
 
 
 @jit.function
 def lesser(a: Any, b: Any) -> Any:
-    return select((a < b) | (a != a), a, b)
+    return _unless_nan(a, _lesser_or_second(a, b))
 
 
+@jit.function
+def _unless_nan(a: Any, extreme: Any) -> Any:
+    """`a + a` keeps LLVM from merging two selects into one branch, which would be unpredictable."""
+    return select(a != a, a + a, extreme)
+
+
+@jit.function
+def _greater_or_second(a: Any, b: Any) -> Any:
+    return select(a > b, a, b)
+
+
+@jit.function
+def _lesser_or_second(a: Any, b: Any) -> Any:
+    return select(a < b, a, b)
+
+
+_CARELESS: dict[object, Any] = {greater: _greater_or_second, lesser: _lesser_or_second}
 _FOR_TRUTHS = {add: greater, multiply: lesser}
 
 
@@ -51,6 +68,12 @@ class Fold(NamedTuple):
     def accumulated(self) -> DType:
         """Bools are held as bytes, which vectors handle better than bits."""
         return np.dtype(np.uint8) if self.computed.kind == "b" else self.computed
+
+    @property
+    def careless(self) -> Callable[[Any, Any], Any]:
+        """For the extremes of floats, one instruction that loses a NaN on its left."""
+        quick = _CARELESS.get(self.combine) if self.computed.kind == "f" else None
+        return quick or self.combine
 
     @property
     def identity(self) -> Any:

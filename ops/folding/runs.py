@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any, cast
 
 from weftline import jit
-from weftline.jit.lowlevel import load_vector, select, splat, stack_array
+from weftline.jit.lowlevel import load_vector, splat, stack_array
 from weftline.ops.folding import folds
 from weftline.ops.folding.folds import Fold
 from weftline.ops.layouts import pointer_type
@@ -50,7 +50,7 @@ def _wide_reducer(fold: Fold, is_dense: bool) -> Helper:
     """Its helper gives a narrow vector, and how many elements that stands for."""
     combine, identity, (wide, narrow) = fold.combine, fold.identity, _lanes(fold)
     load, narrowed = _loader(fold, is_dense, wide), _narrower(combine, wide, narrow)
-    wants_greater = combine is folds.greater
+    pick = fold.careless
 
     @jit.function
     def in_blocks(start: Any, stride: int, count: int) -> Any:
@@ -68,14 +68,13 @@ def _wide_reducer(fold: Fold, is_dense: bool) -> Helper:
         lanes, sums = splat(identity, wide), splat(type(identity)(0), wide)
         for position in range(0, count, wide):
             values = load(start, stride, position)
-            lanes = select(lanes > values if wants_greater else lanes < values, lanes, values)
+            lanes = pick(lanes, values)
             sums += values
         if (sums != sums).any():
             return splat(identity, narrow), 0
         return narrowed(lanes), count
 
-    is_float_extreme = fold.computed.kind == "f" and combine in (folds.greater, folds.lesser)
-    return unless_nan if is_float_extreme else in_blocks
+    return in_blocks if pick is combine else unless_nan
 
 
 @functools.cache
@@ -83,11 +82,15 @@ def searcher(fold: Fold, is_dense: bool) -> Helper:
     """`search_run(start, stride, count, extreme)`: where that first is. NaN is found as NaN."""
     wide, narrow = _lanes(fold)
     load_wide, load_narrow, element = (_loader(fold, is_dense, n) for n in (wide, narrow, 1))
+    wants_greater = fold.combine is folds.greater
 
     @jit.function
     def search_run(start: Any, stride: int, count: int, extreme: Any) -> int:
         done = 0
-        while done + wide <= count and not matches(load_wide(start, stride, done), extreme).any():
+        while done + wide <= count:
+            values = load_wide(start, stride, done)
+            if not (values < extreme if wants_greater else values > extreme).all():
+                break  # At once for NaN, which is then left to the narrow loop.
             done += wide
         while count >= narrow:
             done = min(done, count - narrow)
