@@ -39,7 +39,7 @@ def _fraction_of_turn(x: f64) -> tuple[u64, u64]:
     digits = text(_DIGITS) + 16 + place  # Those before this place contribute only whole turns.
     carry, high, low = u64(0), u64(0), u64(0)
     # A long multiplication, whose last 32 digits are kept. It needs at least 48 of the table's, and
-    # a count that varies keeps LLVM from unrolling it, which would double the time to compile.
+    # a count that varies keeps LLVM from unrolling it.
     for at in range(47 + shift, -1, -1):
         carry += (significand << u64(shift)) * digits[at]
         carry, high, low = carry >> 4, high >> 4 | carry << 60, low >> 4 | high << 60

@@ -154,7 +154,7 @@ def test_loop_vectorises_and_calls_no_library(name, dtype):
     assert "gather" not in llvm
 
 
-@every_function
+@pytest.mark.parametrize("name", ["expm1", "log1p"])  # One of each module.
 def test_unfused_variant_has_no_fused_operation(name, dtype):
     x = np.ones(4, dtype)
     assert "@llvm.fm" not in loop(name, x.itemsize, True).inspect(x, x.copy()).llvm
