@@ -87,9 +87,20 @@ def cast(b: Builder, value: Value, source: t.Scalar, target: t.Scalar) -> Value:
     if source.kind == "f":
         # Saturating, since the plain instruction is undefined out of range.
         wide = like(value.type, I32 if target.size < 4 or target == t.INT32 else I64)
+        if wide == like(value.type, I32):
+            return b.trunc(_saturated_int32(b, value), type_)
         name = f"llvm.fpto{'u' if target == t.UINT64 else 's'}i.sat"
         whole = b.call_named(f"{name}.{suffix(wide)}.{suffix(value.type)}", wide, value)
         return b.trunc(whole, type_)
     if target.size < source.size:
         return b.trunc(value, type_)
     return (b.sext if source.kind == "i" else b.zext)(value, type_)
+
+
+def _saturated_int32(b: Builder, value: Value) -> Value:
+    """As `llvm.fptosi.sat`, which x86 does one lane at a time."""
+    wide = like(value.type, I32)
+    least, limit = (number(value.type, x) for x in (-(2.0**31), 2.0**31))
+    whole = b.fptosi(b.select(b.fcmp_ordered(">", value, least), value, least), wide)
+    whole = b.select(b.fcmp_ordered(">=", value, limit), number(wide, 2**31 - 1), whole)
+    return b.select(b.fcmp_unordered("uno", value, value), number(wide, 0), whole)
