@@ -43,9 +43,10 @@ def for_examples(label, count):
             phases=[hypothesis.Phase.generate],  # Each step of shrinking would compile.
             suppress_health_check=list(hypothesis.HealthCheck),
         )
-        @hypothesis.given(st.data())
-        def example(data):
-            test(Draw(data))
+        @hypothesis.given(st.randoms(use_true_random=True))
+        def example(random):
+            random.seed(f"{label} {random.random()}")  # Or all tests would begin alike.
+            test(Draw(random))
 
         example()
 
@@ -179,23 +180,22 @@ class Held(NamedTuple):
 
 
 class Draw:
-    """The choices of one example."""
+    """The choices of one example. They are uniform, since there are too few to start simple."""
 
-    def __init__(self, data):
-        self._data = data
-        self.rng = np.random.default_rng(self.integer(0, 255))
+    def __init__(self, random):
+        self._random, self.rng = random, np.random.default_rng(random.getrandbits(64))
 
     def one_of(self, options):
-        return self._data.draw(st.sampled_from([*options]))
+        return self._random.choice([*options])
 
     def integer(self, least, most):
-        return self.one_of(range(least, most + 1))
+        return self._random.randint(least, most)
 
     def rarely(self, one_in=4):
         return self.integer(1, one_in) == one_in
 
     def order(self, items):
-        return self._data.draw(st.permutations([*items]))
+        return self._random.sample(items, len(items))
 
     def dtype(self):
         return self.one_of((*FLOATS, *DTYPES))
@@ -205,7 +205,7 @@ class Draw:
         return tuple(self.one_of([3, 2, 1, 5, 4, 1, 2, 9, 17, 3, 0]) for _ in range(rank))
 
     def shape(self, least_rank=0):
-        return self.one_of(LARGE_SHAPES) if self.rarely(3) else self.small_shape(least_rank)
+        return self.one_of(LARGE_SHAPES) if self.rarely() else self.small_shape(least_rank)
 
     def shape_within(self, shape):
         """One that broadcasts to `shape`."""
@@ -227,7 +227,8 @@ class Draw:
         if form == "broadcast" and made.size:
             once = made[(..., *(slice(self.one_of([1, None])) for _ in shape))]
             made = np.broadcast_to(once, shape)
-        is_listable = made.size and made.ndim and made.dtype in ("bool", "int64", "float32")
+        # The type of a list of floats depends on the other operands.
+        is_listable = made.size and made.ndim and made.dtype in ("bool", "int64")
         is_lost = (form == "list" and not is_listable) or (form == "broadcast" and not made.size)
         return Held(made, "own" if is_lost else form)
 

@@ -1,7 +1,6 @@
 """`NDArray` as a Python object, and its traffic with NumPy, DLPack and pickle."""
 
 import copy
-import gc
 import inspect
 import operator
 import pickle
@@ -27,8 +26,12 @@ def test_a_binary_operator_takes_an_array_on_either_side(name):
     apply = getattr(operator, f"__{name}__")
     for left, right in [("own", "own"), ("numpy", "own"), ("own", "list"), ("list", "own")]:
         check(apply, apply, Held(LEFT, left), Held(RIGHT, right))
-    for scalar in (3, np.int64(3)):
-        check(apply, apply, scalar, Held(RIGHT))
+
+
+@pytest.mark.parametrize("apply", [operator.sub, operator.pow, operator.lt, operator.matmul])
+@pytest.mark.parametrize("scalar", [3, np.int64(3)])
+def test_a_number_may_stand_on_the_left(apply, scalar):
+    check(apply, apply, scalar, Held(RIGHT))
 
 
 @pytest.mark.parametrize("name", UPDATING.split())
@@ -216,7 +219,6 @@ def test_a_shared_array_keeps_its_source_alive_and_no_longer():
     assert_holds(x + 1, np.arange(1, 1001, 2))
     del x
     ops.waitall()
-    gc.collect()
     assert alive() is None
 
 

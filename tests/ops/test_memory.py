@@ -24,6 +24,13 @@ def device():
     ops.empty_pool(own)
 
 
+@pytest.fixture(autouse=True)
+def cheap_collections():
+    gc.freeze()
+    yield
+    gc.unfreeze()
+
+
 def ones(size, device):
     return ops.array(np.ones(size, "int8"), device=device)
 

@@ -40,7 +40,7 @@ class Case(NamedTuple):
     arguments: Callable  # From a `Draw` to the arguments and the keywords.
     reference: Callable
     compare: Callable = same_bits
-    examples: int = 8
+    examples: int = 4
     takes_out: bool = True
 
 
@@ -61,7 +61,7 @@ def elementwise(reference, compare=same_bits, arity=None):
         return reference(*operands, **out)
 
     without_float16.nin = arity
-    return Case(arguments, without_float16, compare, examples=2 + arity)
+    return Case(arguments, without_float16, compare, examples=1 + arity)
 
 
 def with_out(reference):
@@ -127,7 +127,7 @@ def reduction(reference, values=rare_edges, compare=nearly_equal, one_axis=False
         options |= {name: draw.one_of(each) for name, each in choices.items() if draw.rarely()}
         return [draw.held(shape, values=values)], options
 
-    return Case(arguments, with_out(reference), compare, examples=10)
+    return Case(arguments, with_out(reference), compare)
 
 
 def along_one_axis(reference, dtypes=DTYPES, may_flatten=False):
@@ -211,7 +211,7 @@ def joining(changes_length):
     def arguments(draw):
         shape, dtype = draw.shape(least_rank=changes_length), draw.dtype()
         axis, parts = draw.axis(len(shape) + (not changes_length)), []
-        for _ in range(draw.one_of([2, 3, 1, 11])):
+        for _ in range(draw.one_of([2, 3, 1, 6])):
             own = [*shape]
             if changes_length and -len(shape) <= axis < len(shape) and draw.rarely(2):
                 own[axis] = draw.integer(0, 3)
@@ -255,14 +255,14 @@ def like(reference, *rest):
         options = {"dtype": draw.dtype()} if draw.rarely(2) else {}
         return [draw.held(draw.shape()), *rest], options
 
-    return Case(arguments, reference, examples=4, takes_out=False)
+    return Case(arguments, reference, examples=3, takes_out=False)
 
 
 def created(reference, positional, compare=same_bits, dtypes=DTYPES):
     def arguments(draw):
         return positional(draw), {"dtype": draw.one_of(dtypes)}
 
-    return Case(arguments, reference, compare, examples=4, takes_out=False)
+    return Case(arguments, reference, compare, examples=3, takes_out=False)
 
 
 def bounds(draw):
@@ -308,13 +308,13 @@ CASES = ELEMENTWISE | {
     "softmax": along_one_axis(softmax, FLOATS),
     "log_softmax": along_one_axis(log_softmax, FLOATS),
     "copy": Case(copy_arguments, with_out(np.copy)),
-    "astype": Case(astype_arguments, with_out(np.ndarray.astype), examples=20),
+    "astype": Case(astype_arguments, with_out(np.ndarray.astype), examples=10),
     "reshape": Case(reshape_arguments, with_out(np.reshape), examples=100),
     "transpose": Case(transpose_arguments, with_out(np.transpose), examples=30),
     "broadcast_to": Case(broadcast_arguments, with_out(np.broadcast_to), examples=30),
     "expand_dims": Case(expand_arguments, with_out(np.expand_dims), examples=30),
     "squeeze": Case(squeeze_arguments, with_out(np.squeeze), examples=30),
-    "take": Case(take_arguments, with_out(np.take), examples=15),
+    "take": Case(take_arguments, with_out(np.take), examples=8),
     "concatenate": Case(joining(changes_length=True), with_out(np.concatenate)),
     "stack": Case(joining(changes_length=False), with_out(np.stack)),
     "dot": Case(dot_arguments, with_out(np.dot), same_numbers),

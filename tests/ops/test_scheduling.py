@@ -1,6 +1,5 @@
 """Arrays keep the engine's order in every mode, on every device and from every thread."""
 
-import gc
 import random
 import threading
 
@@ -181,7 +180,6 @@ def test_a_graph_keeps_the_temporaries_that_its_caller_dropped(configure, mode, 
         step(x)
         result = x + 1
     assert_holds(x, expected)
-    gc.collect()
     bystanders = []
     for _ in range(4):
         graph.replay()
