@@ -126,6 +126,18 @@ def _unaligned(values):
     return moved
 
 
+def _in_records(values):
+    """Dense along the first axis, with other strides that are no multiple of an element."""
+    if values.ndim < 2:
+        records = np.ones(values.shape, [("tag", "uint8"), ("field", values.dtype)])
+    else:
+        fields = [("tag", "uint8"), ("field", values.dtype, values.shape[:1])]
+        records = np.ones(values.shape[:0:-1], fields)
+    field = records["field"].T
+    field[...] = values
+    return field
+
+
 def _mapped(values):
     with tempfile.TemporaryFile() as file:
         whole = np.memmap(file, values.dtype, "w+", shape=values.size + 1)
@@ -158,6 +170,7 @@ WRITABLE_FORMS = {
     "sliced": _shared(_sliced),
     "padded": _shared(_padded),
     "unaligned": _shared(_unaligned),
+    "records": _shared(_in_records),
     "big-endian": _shared(lambda values: values.astype(values.dtype.newbyteorder(">"))),
     "mapped": _shared(_mapped),
 }

@@ -71,6 +71,14 @@ def test_every_element_of_a_loop_of_many_pieces_is_computed(shape):
         check(ops.subtract, np.subtract, Held(x), other)
 
 
+@pytest.mark.parametrize("dtype", ["int8", "int16", "float32", "float64"])
+def test_a_large_transposed_input_is_turned_around_whatever_its_strides(dtype):
+    values = np.random.default_rng(0).integers(100, size=(131, 259)).astype(dtype)
+    for form in ("fortran", "records"):
+        for key in (..., np.s_[:, ::-1], np.s_[::-1], np.s_[1:, ::3], np.s_[:5, :9]):
+            check(lambda a, key: a[key].copy(), lambda a, key: a[key], Held(values, form), key)
+
+
 @pytest.mark.parametrize("winner", [7.0, np.nan])
 @pytest.mark.parametrize("shape", [(300_007,), (70_001, 3), (3, 70_001)])
 def test_argmax_picks_the_first_of_a_tie_or_of_the_nans_at_any_border(shape, winner):
