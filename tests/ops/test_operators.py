@@ -95,7 +95,9 @@ def where(condition, x, y):
 
 
 def clip(a, low, high, **out):
-    return np.clip(np.float32(a) if type(a) is float else a, low, high, **out)
+    """A Python float becomes a float64 only beside an array that needs one."""
+    a = np.asarray(a, np.result_type(a, low, high)) if type(a) is float else a
+    return np.clip(a, low, high, **out)
 
 
 def logical(ufunc):
@@ -400,6 +402,10 @@ def test_a_list_of_floats_is_not_rounded_beside_a_float64_array():
 def test_a_sum_is_made_in_the_dtype_that_is_asked_for(name, dtype):
     values = Held(np.arange(-100, 900, dtype="int16"))
     check(getattr(ops, name), getattr(np, name), values, dtype=dtype)
+
+
+def test_a_python_integer_to_be_clipped_need_not_fit_the_type_of_the_bounds():
+    check(ops.clip, np.clip, 300, Held(np.int8([0, 1])), Held(np.int8([5, 6])))
 
 
 def test_the_other_spellings_name_the_same_operators():
