@@ -16,7 +16,7 @@ _INTEGERS = {
 }
 _DEALLOC_SLOT, _NEW_SLOT, _MEMBERS_SLOT = 52, 65, 72  # Py_tp_dealloc, Py_tp_new, Py_tp_members
 _OBJECT_MEMBER, _INTEGER_MEMBER, _READ_ONLY = 16, 17, 1  # Py_T_OBJECT_EX, Py_T_LONGLONG
-_SUBCLASSABLE = 1 << 10  # Py_TPFLAGS_BASETYPE
+_SEALED, _SUBCLASSABLE = 1 << 7, 1 << 10  # Py_TPFLAGS_DISALLOW_INSTANTIATION, Py_TPFLAGS_BASETYPE
 
 
 def c_type(type_: t.Type) -> Any:
@@ -113,11 +113,18 @@ def pin(struct_view: Any, objects: Mapping[str, object]) -> None:
         setattr(struct_view, name, id(instance))
 
 
-def carrier(struct: type, *, deallocator: int | None = None, shows: Sequence[str] = ()) -> Any:
+def carrier(
+    struct: type,
+    *,
+    deallocator: int | None = None,
+    shows: Sequence[str] = (),
+    is_sealed: bool = False,
+) -> Any:
     """A base class whose instances each hold a zeroed struct, out of Python's reach.
 
     Compiled code finds it with `cpython.payload_of`, and Python with `payload`. The `i64` and
-    `PyObject` fields that it `shows` are also read-only attributes, with a leading underscore.
+    `PyObject` fields that it `shows` are also read-only attributes, with a leading underscore. If it
+    `is_sealed`, only compiled code can make an instance.
     """
     members = (_Member * (len(shows) + 1))(*(_member(struct, name) for name in shows))
     immortal(members)
@@ -130,7 +137,7 @@ def carrier(struct: type, *, deallocator: int | None = None, shows: Sequence[str
         slots[2] = _Slot(_DEALLOC_SLOT, deallocator)
     name = f"{struct.__module__}.{struct.__name__}Carrier".encode()
     size = OBJECT_HEADER + -(-layout_of(struct).size // t.WORD) * t.WORD
-    spec = _TypeSpec(name, size, 0, _SUBCLASSABLE, slots)
+    spec = _TypeSpec(name, size, 0, _SUBCLASSABLE | _SEALED * is_sealed, slots)
     immortal(spec)
     return python_function("PyType_FromSpec", ctypes.py_object, ctypes.c_void_p)(ctypes.byref(spec))
 

@@ -31,9 +31,12 @@ library = Library(
 )
 
 ArrayCarrier = memory.carrier(
-    state.Array, deallocator=library.address(arrays.deallocate), shows=("layout", "holder")
+    state.Array,
+    deallocator=library.address(arrays.deallocate),
+    shows=("layout", "holder"),
+    is_sealed=True,
 )
-_Task = memory.carrier(state.Task, deallocator=library.address(tasks.deallocate))
+_Task = memory.carrier(state.Task, deallocator=library.address(tasks.deallocate), is_sealed=True)
 arguments.pass_as_struct(_Task, state.Task)
 
 _owner = memory.carrier(state.Runtime)()

@@ -15,7 +15,7 @@ import numpy as np
 
 from weftline.engine import Device
 from weftline.jit import memory
-from weftline.ops import compiled, exchange, layouts, mapping
+from weftline.ops import compiled, exchange, layouts, results
 from weftline.ops.core import dispatch, state
 from weftline.ops.layouts import DType, Layout
 from weftline.ops.steps import Runner, Step
@@ -163,10 +163,7 @@ class Operator(memory.carrier(state.Operator)):  # type: ignore[misc]
             return self.rule(*operands, out=out, **parameters)
         if "device" in parameters:
             parameters["device"] = parameters["device"] or out.device
-        result, compute = self.rule(*operands, **parameters)
-        mapping.check_out(out, result.shape, result.dtype)
-        copy = mapping.copy_step(result, out, has_out=True).run
-        return Step(out, lambda *operands: copy(compute(*operands[:-1]), operands[-1]))
+        return results.copied_to(out, self.rule(*operands, **parameters))
 
     def _convert(self, given: list[Any], out: Any) -> list[Any]:
         arrays = [each for each in [*given, out] if exchange.is_array(each)]

@@ -74,4 +74,4 @@ def is_mixed_tuple(runtime: Runtime, value: PyObject) -> bool:
 @function
 def kind_of(runtime: Runtime, operand: PyObject) -> PyObject:
     type_ = py.type_of(operand)
-    return (arrays.state_of(operand).layout or type_) if type_ is runtime.array_type else type_
+    return arrays.state_of(operand).layout if type_ is runtime.array_type else type_

@@ -52,7 +52,7 @@ class Array(Struct):
 
     block: Block
     offset: i64  # In bytes, of the element whose indices are all zero.
-    layout: Maybe
+    layout: PyObject
     holder: PyObject  # For the engine: the block's Var, or the NumPy array that owns its memory.
 
 

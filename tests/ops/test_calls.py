@@ -150,8 +150,12 @@ def test_no_misuse_crashes_the_interpreter():
         engine.delete(deleted)
         loop = []
         loop.append(loop)
-        blank = [ops.NDArray.__base__.__new__(kind) for kind in ops.NDArray.__mro__[:2]]
-        odd = [None, "a", 1j, ..., ops.NDArray, int, loop, {}, (None,), 2**200, deleted, *blank]
+        blank = []
+        for maker, kind in itertools.product(ops.NDArray.__mro__, ops.NDArray.__mro__[:2]):
+            with contextlib.suppress(TypeError):
+                blank.append(maker.__new__(kind))
+        assert not blank
+        odd = [None, "a", 1j, ..., ops.NDArray, int, loop, {}, (None,), 2**200, deleted]
         names = "add negative clip sum take reshape astype stack matmul full zeros_like arange"
         functions = [*map(vars(ops).get, names.split()), ops.random.uniform]
         functions += [ops.array, ops.from_numpy, ops.from_dlpack, ops.memory_stats, ops.empty_pool]
