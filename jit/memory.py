@@ -123,8 +123,8 @@ def carrier(
     """A base class whose instances each hold a zeroed struct, out of Python's reach.
 
     Compiled code finds it with `cpython.payload_of`, and Python with `payload`. The `i64` and
-    `PyObject` fields that it `shows` are also read-only attributes, with a leading underscore. If it
-    `is_sealed`, only compiled code can make an instance.
+    `PyObject` fields that it `shows` are also read-only attributes, with a leading underscore.
+    If it `is_sealed`, only compiled code can make an instance.
     """
     members = (_Member * (len(shows) + 1))(*(_member(struct, name) for name in shows))
     immortal(members)
