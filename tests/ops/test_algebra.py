@@ -166,6 +166,7 @@ def test_what_blas_can_take_is_not_copied():
 def test_threads_share_a_stack(dtype):
     with engine.tuner.force("parallel"):
         check("matmul", sample((500, 12, 12), dtype), sample((500, 12, 12), dtype))
+        check("matmul", sample((50, 20, 20), dtype), sample((50, 20, 20), dtype))
         check("matmul", sample((3, 1, 80, 80), dtype), sample((2, 80, 80), dtype))
 
 
@@ -209,8 +210,12 @@ def test_numpy_does_the_work_when_blas_is_not_found(monkeypatch):
     assert len(calls) > 10
 
 
-@pytest.mark.parametrize("shape", [(400, 400), (2000, 12, 12)], ids=["threaded", "small"])
-def test_a_fork_during_products_hangs_neither_process(shape):
+@pytest.mark.parametrize(
+    ("left", "right", "forks"),
+    [((400, 400), (400, 400), 5), ((9000, 2, 2), (9000, 2, 33), 30)],
+    ids=["threaded", "small"],
+)
+def test_a_fork_during_products_hangs_neither_process(left, right, forks):
     run_script(
         f"""
         import os, signal, time
@@ -218,14 +223,14 @@ def test_a_fork_during_products_hangs_neither_process(shape):
         from weftline import ops
 
         before = threadpoolctl.threadpool_info()
-        x = ops.ones({shape})
-        x.wait_to_read()
-        for _ in range(8):
-            products = [x @ x for _ in range(8)]
+        x, y = ops.ones({left}), ops.ones({right})
+        ops.waitall()
+        for _ in range({forks}):
+            products = [x @ y for _ in range(8)]
             time.sleep(0.001)
             if os.fork() == 0:
                 signal.alarm(20)
-                os._exit(int(((x @ x).asnumpy() != x.shape[-1]).any()))
+                os._exit(int(((x @ y).asnumpy() != x.shape[-1]).any()))
             assert os.wait()[1] == 0
         assert all((each.asnumpy() == x.shape[-1]).all() for each in products)
         assert threadpoolctl.threadpool_info() == before
