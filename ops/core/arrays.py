@@ -18,6 +18,13 @@ def state_of(array: PyObject) -> Array:
 
 
 @function
+def is_array(owner: PyObject, argument: PyObject) -> bool:
+    """A method that is taken from the class can be given anything as `self`."""
+    wanted = cast(Runtime, py.payload_of(owner)).array_type
+    return py.type_of(argument) is wanted or py.PyErr_BadArgument() != 0
+
+
+@function
 def assemble(type_: PyObject, block: Block | None, layout: PyObject, holder: PyObject) -> Maybe:
     """It takes over one use of the block."""
     array = py.PyErr_NoMemory() if block is None else py.PyType_GenericAlloc(type_, 0)
@@ -53,6 +60,8 @@ def allocate(owner: PyObject, passed: Pointer[PyObject], count: i64) -> Maybe:
 @function
 def view(owner: PyObject, passed: Pointer[PyObject], count: i64) -> Maybe:
     """The builtin `(layout, bytes to add to the offset, array)`."""
+    if not is_array(owner, passed[2]):
+        return None
     base = state_of(passed[2])
     array = assemble(py.type_of(passed[2]), blocks.use(base.block), passed[0], base.holder)
     if array is not None:
@@ -63,6 +72,8 @@ def view(owner: PyObject, passed: Pointer[PyObject], count: i64) -> Maybe:
 @function
 def address(owner: PyObject, passed: Pointer[PyObject], count: i64) -> Maybe:
     """The builtin `(array)`. From now on its block has memory."""
+    if not is_array(owner, passed[0]):
+        return None
     array = state_of(passed[0])
     memory = blocks.memory_of(array.block)
     if memory is None:
@@ -73,6 +84,8 @@ def address(owner: PyObject, passed: Pointer[PyObject], count: i64) -> Maybe:
 @function
 def awaits_replay(owner: PyObject, passed: Pointer[PyObject], count: i64) -> Maybe:
     """The builtin `(array)`."""
+    if not is_array(owner, passed[0]):
+        return None
     return py.PyLong_FromLongLong(state_of(passed[0]).block.awaits_replay.load("relaxed"))
 
 

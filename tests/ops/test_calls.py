@@ -159,8 +159,7 @@ def test_no_misuse_crashes_the_interpreter():
         names = "add negative clip sum take reshape astype stack matmul full zeros_like arange"
         functions = [*map(vars(ops).get, names.split()), ops.random.uniform]
         functions += [ops.array, ops.from_numpy, ops.from_dlpack, ops.memory_stats, ops.empty_pool]
-        methods = "__add__ __radd__ __iadd__ __neg__ __getitem__ __setitem__ __dlpack__ copyto to"
-        functions += map(vars(ops.NDArray).get, methods.split())
+        functions += [f for f in vars(ops.NDArray).values() if callable(f)]
         for function, value in itertools.product(functions, odd):
             for args in [(), (value,), (value, x), (x, value), (x, x, value), (x,) * 12]:
                 for options in ({}, {"out": value}):
