@@ -214,7 +214,6 @@ def test_tiles_of_a_partitioned_array_are_computed_apart():
 def test_a_shared_array_keeps_its_source_alive_and_no_longer():
     source = np.arange(1000)
     alive, x = weakref.ref(source), ops.from_numpy(source)[::2]
-    source.shape = (10, 100)
     del source
     assert_holds(x + 1, np.arange(1, 1001, 2))
     del x

@@ -200,10 +200,13 @@ def take_arguments(draw):
     axis = None if draw.rarely() or not shape else draw.integer(-len(shape), len(shape) - 1)
     length = math.prod(shape) if axis is None else shape[axis]
     picked = draw.small_shape()[:2] if math.prod(shape) < 2000 * length else (3,)
-    reach = length + draw.rarely(6)
+    # With nothing to copy, NumPy does not look at the indices, and `ops` does.
+    reach = length + (0 not in shape and draw.rarely(6))
+    picked = picked if length else (0,)
 
     def indices(rng, shape, dtype):
-        return np.asarray(rng.integers(-reach, max(reach, 1), shape)).astype(dtype)
+        least = 0 if dtype in UNSIGNED else -reach
+        return np.asarray(rng.integers(least, max(reach, 1), shape)).astype(dtype)
 
     dtype = draw.one_of(["int64", "int64", "int32", "int8", "uint8"])
     return [draw.held(shape), draw.held(picked, dtype, indices)], {"axis": axis}
