@@ -6,6 +6,7 @@ import numpy as np
 
 from weftline import jit
 from weftline.jit.lowlevel import select
+from weftline.ops import exchange, layouts
 from weftline.ops.declaration import declare
 from weftline.ops.elementwise import elementwise, elementwise_step, like, promote
 from weftline.ops.layouts import DType, Layout
@@ -47,6 +48,16 @@ def clip(
     a: Layout, min: Layout | None = None, max: Layout | None = None, *, out: Layout | None = None
 ) -> Step:
     """`minimum(maximum(a, min), max)`. Either bound may be None."""
+    if a is None or not a.weak:
+        return _clipping_step(a, min, max, out)
+    # NumPy makes an array of it, so it does not adopt the bounds' type.
+    device = layouts.common_device(filter(None, [min, max, out]))
+    dtype = layouts.FLOAT32 if a.weak is float else a.dtype
+    result, run = _clipping_step(layouts.dense((), dtype, device), min, max, out)
+    return Step(result, lambda number, *rest: run(exchange.array(number, dtype, device), *rest))
+
+
+def _clipping_step(a: Layout, min: Layout | None, max: Layout | None, out: Layout | None) -> Step:
     body = [[_between, _at_least], [_at_most, _unbounded]][min is None][max is None]
     bounds = [bound for bound in (min, max) if bound is not None]
     types = _common_type if bounds else like(np.positive)
