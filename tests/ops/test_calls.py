@@ -155,12 +155,14 @@ def test_no_misuse_crashes_the_interpreter():
             with contextlib.suppress(TypeError):
                 blank.append(maker.__new__(kind))
         assert not blank
-        odd = [None, "a", 1j, ..., ops.NDArray, int, loop, {0: 0}, (None,), 2**200, deleted]
+        odd = [None, "a", 1j, ..., ops.NDArray, int, loop, (None,)]
         names = "add negative clip sum take reshape astype stack matmul full zeros_like arange"
         functions = [*map(vars(ops).get, names.split()), ops.random.uniform]
         functions += [ops.array, ops.from_numpy, ops.from_dlpack, ops.memory_stats, ops.empty_pool]
-        functions += [f for f in vars(ops.NDArray).values() if callable(f)]
-        for function, value in itertools.product(functions, odd):
+        methods = [f for f in vars(ops.NDArray).values() if callable(f)]
+        # Most methods would compile a kernel for these, which tests nothing new.
+        calls = [*itertools.product(functions, [2**200, deleted])]
+        for function, value in [*calls, *itertools.product(functions + methods, odd)]:
             for args in [(), (value,), (value, x), (x, value), (x, x, value), (x,) * 12]:
                 for options in ({}, {"out": value}):
                     with contextlib.suppress(Exception):

@@ -254,7 +254,7 @@ def test_many_operators_leave_the_process_as_large_as_it_was():
             return int(open("/proc/self/statm").read().split()[1]) * 4096
 
         before, nones = resident_after(5000), sys.getrefcount(None)
-        assert resident_after(100_000) - before < 2 * 2**20
+        assert resident_after(50_000) - before < 2**20
         assert abs(sys.getrefcount(None) - nones) < 1000
         """
     )

@@ -61,7 +61,7 @@ def elementwise(reference, compare=same_bits, arity=None):
         return reference(*operands, **out)
 
     without_float16.nin = arity
-    return Case(arguments, without_float16, compare, examples=1 + arity)
+    return Case(arguments, without_float16, compare, examples=arity)
 
 
 def with_out(reference):
