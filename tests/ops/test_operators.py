@@ -95,8 +95,11 @@ def where(condition, x, y):
 
 
 def clip(a, low, high, **out):
-    """A Python float becomes a float64 only beside an array that needs one."""
-    a = np.asarray(a, np.result_type(a, low, high)) if type(a) is float else a
+    """A Python number becomes an array: of float32 unless a bound is wider, never of objects."""
+    if type(a) is float:
+        a = np.asarray(a, np.result_type(np.float32, low, high))
+    elif np.asarray(a).dtype == object:
+        raise OverflowError
     return np.clip(a, low, high, **out)
 
 
@@ -409,6 +412,11 @@ def test_a_sum_is_made_in_the_dtype_that_is_asked_for(name, dtype):
 
 def test_a_python_integer_to_be_clipped_need_not_fit_the_type_of_the_bounds():
     check(ops.clip, np.clip, 300, Held(np.int8([0, 1])), Held(np.int8([5, 6])))
+
+
+def test_a_python_number_to_be_clipped_loses_nothing_beside_wide_bounds():
+    for number, dtype in [(0.1, "float64"), (2**63, "uint64")]:
+        check(ops.clip, np.clip, number, Held(np.zeros(2, dtype)), Held(np.ones(2, dtype)))
 
 
 def test_the_other_spellings_name_the_same_operators():
