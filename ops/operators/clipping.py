@@ -48,13 +48,15 @@ def clip(
     a: Layout, min: Layout | None = None, max: Layout | None = None, *, out: Layout | None = None
 ) -> Step:
     """`minimum(maximum(a, min), max)`. Either bound may be None."""
-    if a is None or not a.weak:
+    if a is None or a.weak is not int:
         return _clipping_step(a, min, max, out)
-    # NumPy makes an array of it, so it does not adopt the bounds' type.
     device = layouts.common_device(filter(None, [min, max, out]))
-    dtype = layouts.FLOAT32 if a.weak is float else a.dtype
-    result, run = _clipping_step(layouts.dense((), dtype, device), min, max, out)
-    return Step(result, lambda number, *rest: run(exchange.array(number, dtype, device), *rest))
+
+    def run(number: int, low: Any, high: Any, out: Any = None) -> Any:
+        """NumPy makes an array of an integer, which then does not adopt the bounds' type."""
+        return clip(exchange.array(number, device=device), low, high, out=out)
+
+    return Step(_clipping_step(layouts.dense((), a.dtype, device), min, max, out).result, run)
 
 
 def _clipping_step(a: Layout, min: Layout | None, max: Layout | None, out: Layout | None) -> Step:
