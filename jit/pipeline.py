@@ -31,10 +31,11 @@ def lower_kernel(symbol: str, source: Source, arguments: Sequence[t.Type]) -> Lo
         kernel = program.specialise(source, arguments)
         _check_result(kernel)
         check_footprint(kernel, {})
-        effects = effects_of(kernel)
+        reads, writes, returned = effects_of(kernel)
         if not any(isinstance(node, tree.Return) for node in tree.walk(kernel.body)):
-            arrays = {at for at, type_ in enumerate(arguments) if isinstance(type_, t.Array)}
-            effects = effects._replace(writes=effects.writes | (intended_writes(source) & arrays))
+            writes |= intended_writes(source)
+        arrays = {at for at, type_ in enumerate(arguments) if isinstance(type_, t.Array)}
+        effects = Effects(reads & arrays, writes & arrays, returned)
         module.add_kernel_entry(symbol, kernel)
     assumptions = [*program.assumptions.values()]
     return LoweredKernel(

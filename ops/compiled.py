@@ -46,6 +46,7 @@ memory.pin(
     runtime,
     {
         "none": None,
+        "var_type": engine.Var,
         "task_type": _Task,
         "int_type": int,
         "float_type": float,

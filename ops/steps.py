@@ -70,7 +70,7 @@ def kernel_step(
     `ranges` has the values allowed to each input that is an `int`. `detour` takes over any call in
     which one is outside them, or in which `out` overlaps an input. See `core.state.Plan`.
     """
-    options: dict[str, object] = {"args": None, "nbytes": None, "infer": False, "name": name}
+    options: dict[str, object] = {"args": None, "nbytes": None, "name": name}
     if result.device is not engine.cpu(0) or lane != "compute":
         options |= {"device": result.device, "lane": lane}
     objects = {
@@ -88,7 +88,7 @@ def kernel_step(
     plan.settings = 0 if settings is None else ctypes.addressof(settings)
     plan.nbytes = result.nbytes if result.is_dense and not is_partial else -1
     plan.has_out, plan.may_overwrite, plan.updates_first = has_out, may_overwrite, updates_first
-    plan.inputs, plan.array_inputs = len(inputs), sum(not each.weak for each in inputs)
+    plan.inputs = len(inputs)
     ranges = [ANY_INTEGER, *(ranges or [ANY_INTEGER] * len(inputs))]
     for each, layout, allowed in zip(bounds, [result, *inputs], ranges, strict=True):
         each.least, each.most = allowed if layout.weak else layout.span

@@ -114,6 +114,8 @@ def add_each(draft: Draft, holders: Maybe, mode: i64) -> bool:
     if holders is None or holders is runtime.known.none:
         return True
     type_ = py.type_of(holders)
+    if type_ is runtime.var_type:
+        return add_var(draft, holders, mode)
     if type_ is not runtime.list_type and type_ is not runtime.tuple_type:
         listed = py.call(runtime.holders_in, holders)
         added = listed is not None and add_listed(draft, listed, mode)

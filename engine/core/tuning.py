@@ -109,8 +109,10 @@ def choose_threads(launch: Launch, forced: i64) -> i64:
     most = min(crew.size, crew.thread_limit, launch.loop.count, forkjoin.MAX_THREADS)
     if most == 1 or tuning == SERIAL or (tuning == AUTO and 0 < expected < _ALWAYS_SERIAL_BELOW):
         return 1
-    launch.takes_guest = launch.loop.is_predictable and 0 < expected < _LONGEST_FOR_GUESTS
     launch.awake = launch.queue.searching.load("relaxed")
+    has_core = crew.size - launch.awake - crew.sleeping.load("relaxed") < crew.cores
+    is_short = launch.loop.is_predictable and 0 < expected < _LONGEST_FOR_GUESTS
+    launch.takes_guest = is_short and (has_core or tuning == PARALLEL)
     if launch.takes_guest:
         launch.awake += guests.look_out(crew.scheduler, min(i64(expected) // 8, _LONGEST_LOOK_OUT))
     if tuning == PARALLEL:

@@ -2,8 +2,9 @@
 
 A large block gets memory only when a kernel that uses it starts, and a kernel lets go of it as it
 ends. So however far the caller runs ahead, a program takes the memory that it would take running in
-order, and reuses what is still in the cache. A small block is handled by the pusher alone, which
-keeps its count on one core. None of this needs the GIL, or sets an exception.
+order, and reuses what is still in the cache. Where little memory is at stake the pusher lets go
+instead, which keeps the block's count on one core.
+None of this needs the GIL, or sets an exception.
 """
 
 from __future__ import annotations
@@ -16,7 +17,8 @@ from weftline.jit.lowlevel import i64, sizeof
 from weftline.ops.core import pool as pools
 from weftline.ops.core.state import Block, Bytes, Pool
 
-_LARGEST_SMALL = 512
+_LARGEST_AT_ONCE = 512  # Up to this size, a block has its memory from the start.
+_LARGEST_TO_LINGER = 2**17
 
 
 @function
@@ -24,7 +26,7 @@ def create(pool: Pool | None, nbytes: i64, data: Bytes | None) -> Block | None:
     block = cast(Block | None, py.malloc(sizeof(Block)))
     if block is not None:
         block.pool, block.nbytes = pool, nbytes
-        if pool is not None and not is_large(block):
+        if pool is not None and nbytes <= _LARGEST_AT_ONCE:
             data = pools.take(pool, nbytes)
         block.is_uncounted.store(0, "relaxed")
         block.awaits_replay.store(0, "relaxed")
@@ -34,8 +36,9 @@ def create(pool: Pool | None, nbytes: i64, data: Bytes | None) -> Block | None:
 
 
 @function
-def is_large(block: Block) -> bool:
-    return block.nbytes > _LARGEST_SMALL and block.pool is not None
+def is_worth_hurrying(block: Block, has_memory: bool) -> bool:
+    """Whether a task that is being pushed should let go of it on the worker."""
+    return block.pool is not None and (block.nbytes > _LARGEST_TO_LINGER or not has_memory)
 
 
 @function
@@ -46,6 +49,13 @@ def memory_of(block: Block) -> Bytes | None:
         if memory is not None and not block.data.compare_exchange(None, memory, "acq_rel"):
             pools.give_back(block.pool, memory, block.nbytes)
     return block.data.load("acquire")
+
+
+@function
+def take_uncounted(block: Block) -> i64:
+    """The bytes that a push which reads it has to declare."""
+    is_first = block.is_uncounted.load("relaxed") and block.is_uncounted.exchange(0, "relaxed")
+    return block.nbytes if is_first else 0
 
 
 @function

@@ -9,7 +9,7 @@ from weftline.jit import function
 from weftline.jit.cpython import Maybe, PyObject
 from weftline.jit.lowlevel import Inline, Pointer, bitcast, i32, i64, sizeof, stack_array
 from weftline.ops.core import arrays, blocks
-from weftline.ops.core.state import OWN_SLOTS, Array, Bounds, Bytes, Plan, Slot, Task
+from weftline.ops.core.state import OWN_SLOTS, Array, Bounds, Bytes, Plan, Runtime, Slot, Task
 
 _MOST_OPTIONS = 8
 _MOST_BYTES = 2**48  # That a push may declare.
@@ -90,35 +90,47 @@ def note_capture(task: Task, result: Array) -> bool:
 
 @function
 def fill(task: Task, result: Array, operands: Pointer[PyObject]) -> bool:
-    plan = task.plan
-    is_partial = plan.nbytes != result.block.nbytes  # The rest of the block must have a value.
-    task.reads = reads = py.untracked(py.PyTuple_New(plan.array_inputs + is_partial))
-    task.writes = writes = py.untracked(py.PyTuple_New(1 + plan.updates_first))
-    if reads is None or writes is None or not make_slots(task, 1 + plan.inputs):
+    plan, runtime = task.plan, task.plan.runtime
+    if not make_slots(task, 1 + plan.inputs):
         return False
-    listed = 0
     place_array(task.slots[0], result)
     for position in range(plan.inputs):
         operand, slot = operands[position], task.slots[1 + position]
         type_ = py.type_of(operand)
-        if type_ is plan.runtime.array_type:
-            array = arrays.state_of(operand)
-            place_array(slot, array)
-            if array.block.is_uncounted.load("relaxed"):
-                array.block.is_uncounted.store(0, "relaxed")
-                task.uncounted_bytes += array.block.nbytes
-            py.PyTuple_SetItem(reads, listed, py.retain(array.holder))
-            listed += 1
-        elif type_ is plan.runtime.float_type:
+        if type_ is runtime.array_type:
+            place_array(slot, arrays.state_of(operand))
+            task.uncounted_bytes += blocks.take_uncounted(arrays.state_of(operand).block)
+        elif type_ is runtime.float_type:
             place_number(slot, bitcast(i64, py.PyFloat_AsDouble(operand)))
         else:
             place_number(slot, py.as_integer(operand))
-    py.PyTuple_SetItem(writes, 0, py.retain(result.holder))
-    if is_partial:
-        py.PyTuple_SetItem(reads, listed, py.retain(result.holder))
-    if plan.updates_first:
-        py.PyTuple_SetItem(writes, 1, py.retain(arrays.state_of(operands[0]).holder))
-    return True
+    is_partial = plan.nbytes != result.block.nbytes  # The rest of the block must have a value.
+    task.reads = holders_of(runtime, operands, plan.inputs, result if is_partial else None)
+    task.writes = holders_of(runtime, operands, i64(plan.updates_first), result)
+    return task.reads is not None and task.writes is not None
+
+
+@function
+def holders_of(
+    runtime: Runtime, operands: Pointer[PyObject], count: i64, also: Array | None
+) -> Maybe:
+    """Of the arrays among some operands, and of one more. A single Var needs no tuple."""
+    found, last = i64(also is not None), also
+    for position in range(count):
+        if py.type_of(operands[position]) is runtime.array_type:
+            found, last = found + 1, arrays.state_of(operands[position])
+    if found == 1 and last is not None and py.type_of(last.holder) is runtime.var_type:
+        return py.retain(last.holder)
+    holders = py.untracked(py.PyTuple_New(found))
+    if holders is not None:
+        if also is not None:
+            py.PyTuple_SetItem(holders, 0, py.retain(also.holder))
+        for position in range(count):
+            if py.type_of(operands[position]) is runtime.array_type:
+                found -= 1
+                holder = arrays.state_of(operands[position]).holder
+                py.PyTuple_SetItem(holders, found, py.retain(holder))
+    return holders
 
 
 @function
@@ -133,8 +145,8 @@ def make_slots(task: Task, count: i64) -> bool:
 @function
 def place_array(slot: Slot, array: Array) -> None:
     slot.block, slot.word = blocks.use(array.block), array.offset
-    slot.is_large = blocks.is_large(array.block)
     memory = array.block.data.load("acquire")
+    slot.lets_go_early = blocks.is_worth_hurrying(array.block, memory is not None)
     if memory is not None and not array.block.awaits_replay.load("relaxed"):
         slot.data = memory + array.offset
 

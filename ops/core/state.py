@@ -76,7 +76,6 @@ class Plan(Struct):
     nbytes: i64  # Of the result, or -1 if the kernel leaves gaps in it.
     has_out: bool  # The last operand is the result.
     inputs: i64
-    array_inputs: i64
     updates_first: bool  # The kernel also writes its first input.
     may_overwrite: bool  # The result may be an input, laid out in just the same way.
     bounds: Pointer[Inline[Bounds]]  # In the order of the slots.
@@ -89,7 +88,7 @@ class Slot(Struct):
     word: i64  # The array's offset, or the number's bits.
     data: Bytes  # Null until the block is ready. For a number, the slot's own address.
     block: Block | None  # None for a number, and once the task has let go of it.
-    is_large: bool
+    lets_go_early: bool  # On the worker, as the kernel ends.
 
 
 class Task(Struct):
@@ -99,7 +98,7 @@ class Task(Struct):
     count: i64
     uncounted_bytes: i64  # Of its inputs.
     runs_once: bool  # It is no part of a captured graph.
-    reads: Maybe
+    reads: Maybe  # Each is a tuple of holders, or one Var.
     writes: Maybe
     slots: Pointer[Inline[Slot]]  # On the heap, if there are too many for `own_slots`.
     own_slots: Annotated[Pointer[Inline[Slot]], Length(OWN_SLOTS)]
@@ -119,6 +118,7 @@ class Runtime(Struct):
 
     none: PyObject
     array_type: PyObject
+    var_type: PyObject
     task_type: PyObject
     int_type: PyObject
     float_type: PyObject

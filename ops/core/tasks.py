@@ -54,7 +54,7 @@ def open_task(task: Task) -> i64:
 def close_task(task: Task) -> None:
     for position in range(task.count if task.runs_once else 0):
         slot = task.slots[position]
-        if slot.is_large:
+        if slot.lets_go_early:
             blocks.let_go(slot.block)
             slot.block = None
 

@@ -95,9 +95,10 @@ def where(condition, x, y):
 
 
 def clip(a, low, high, **out):
-    """A Python number becomes an array: of float32 unless a bound is wider, never of objects."""
+    """A Python number becomes an array: a float of the type of its sum with the bounds."""
+    has_array = any(isinstance(bound, np.ndarray | np.generic) for bound in (low, high))
     if type(a) is float:
-        a = np.asarray(a, np.result_type(np.float32, low, high))
+        a = np.asarray(a, np.result_type(a, low, high) if has_array else np.float32)
     elif np.asarray(a).dtype == object:
         raise OverflowError
     return np.clip(a, low, high, **out)

@@ -31,13 +31,16 @@ class Expression(NamedTuple):
     shapes: Sequence[Shape]
     spell: Callable[[Any], Callable[..., Any]]  # From a module to the function of the operands.
 
-    def rounds(self, library: Library, calls: int, *, waits: bool = False) -> Round:
-        """With `waits` each call is finished before the next. Every result is a new array."""
+    def rounds(self, library: Library, seconds: float, *, waits: bool = False) -> Round:
+        """With `waits` each call is finished before the next. Every result is a new array.
+
+        A round makes as many calls as fit in about so many seconds, however slow the library is.
+        """
         function, finish = self.spell(library.module), library.finish
         given, expected = _problem(self)
         operands = [*map(library.convert, given)]
 
-        def take_round() -> float:
+        def time_calls(calls: int) -> float:
             finish(function(*operands))  # Wakes the threads, and brings the data to their caches.
             started = time.perf_counter()
             for _ in range(calls - 1):
@@ -46,11 +49,18 @@ class Expression(NamedTuple):
                 else:
                     function(*operands)
             finish(result := function(*operands))
-            seconds = time.perf_counter() - started
+            took = time.perf_counter() - started
             _check(np.from_dlpack(result) if hasattr(result, "__dlpack__") else result, expected)
-            return seconds / calls
+            return took / calls
 
-        return take_round
+        @functools.cache
+        def calls_in_a_round() -> int:
+            calls = 2
+            while calls * (each := time_calls(calls)) < seconds / 4:
+                calls *= 4
+            return max(round(seconds / each), 2)
+
+        return lambda: time_calls(calls_in_a_round())
 
 
 @functools.lru_cache(maxsize=1)

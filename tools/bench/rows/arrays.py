@@ -1,5 +1,6 @@
 """Rows for the operators of `ops`. They run on the default engine, since `ops` has no other."""
 
+import dataclasses
 import functools
 import operator
 import time
@@ -9,46 +10,54 @@ import numpy as np
 
 from weftline.tools.bench import expressions
 from weftline.tools.bench.expressions import NUMPY, OURS, OURS_WAITED, Expression, Library
-from weftline.tools.bench.harness import Case, Entry, Missing, Peer, Round, check
-from weftline.tools.bench.results import faster, within
+from weftline.tools.bench.harness import Case, Missing, Peer, Round, check
+from weftline.tools.bench.results import Goal, faster, within
 from weftline.tools.bench.rig import Cases, Rig
 
-_ELEMENTS_IN_A_ROUND = 2 * 10**7
+
+def _rounds(
+    rig: Rig, expression: Expression, library: Library | Missing, *, waits: bool = False
+) -> Round | Missing:
+    if isinstance(library, Missing):
+        return library
+    return expression.rounds(library, rig.size(0.015, quick=0.0001), waits=waits)
 
 
-def _torch(rig: Rig, expression: Expression, calls: int) -> Entry:
-    return rig.torch if isinstance(rig.torch, Missing) else expression.rounds(rig.torch, calls)
+def _case(rig: Rig, expression: Expression, peers: list[Peer], *, waits: bool = True) -> Case:
+    ours = _rounds(rig, expression, OURS_WAITED if waits else OURS, waits=waits)
+    assert not isinstance(ours, Missing)
+    return Case(expression.label, ours, peers)
 
 
-def _both(rig: Rig, expression: Expression, calls: int) -> Entry:
-    if isinstance(rig.torch, Missing):
-        return rig.torch
-    peers = {"NumPy": NUMPY, "PyTorch": rig.torch}
-    return {name: expression.rounds(library, calls) for name, library in peers.items()}
+def _better_peer(rig: Rig, expression: Expression, goal: Goal) -> Peer:
+    in_numpy, in_torch = (_rounds(rig, expression, library) for library in (NUMPY, rig.torch))
+    if isinstance(in_numpy, Missing) or isinstance(in_torch, Missing):
+        return Peer("NumPy, PyTorch", in_torch, goal)
+    return Peer("NumPy, PyTorch", {"NumPy": in_numpy, "PyTorch": in_torch}, goal)
 
 
 def broadcast(rig: Rig) -> Cases:
     """(2**20,) + (1,), waited for each time."""
-    size, calls = rig.size(2**20, quick=2**10), rig.size(200, quick=2)
+    size = rig.size(2**20, quick=2**10)
     expression = Expression("waited for", ((size,), (1,)), expressions.named("add"))
     peers = [
         Peer("MXNet", rig.mxnet.broadcasts(size, rig.size(20, quick=2)), faster(10)),
-        Peer("PyTorch", _torch(rig, expression, calls), within(1.1)),
-        Peer("NumPy", expression.rounds(NUMPY, calls)),
+        Peer("PyTorch", _rounds(rig, expression, rig.torch), within(1.1)),
+        Peer("NumPy", _rounds(rig, expression, NUMPY)),
     ]
-    yield Case(expression.label, expression.rounds(OURS_WAITED, calls, waits=True), peers)
+    yield _case(rig, expression, peers)
 
 
 def argmax(rig: Rig) -> Cases:
     """argmax of 1,024 x 1,024, waited for each time."""
-    side, calls = rig.size(1024, quick=32), rig.size(200, quick=2)
+    side = rig.size(1024, quick=32)
     for label, axis, factor in (("axis 1", 1, 1.5), ("whole array", None, 1.3), ("axis 0", 0, 20)):
         expression = Expression(label, ((side, side),), expressions.along("argmax", axis))
         if axis == 0:
-            peer = Peer("NumPy, PyTorch", _both(rig, expression, 8), faster(factor))
+            peer = _better_peer(rig, expression, faster(factor))
         else:
-            peer = Peer("NumPy", expression.rounds(NUMPY, calls), faster(factor))
-        yield Case(label, expression.rounds(OURS_WAITED, calls, waits=True), [peer])
+            peer = Peer("NumPy", _rounds(rig, expression, NUMPY), faster(factor))
+        yield _case(rig, expression, [peer])
 
 
 def library(rig: Rig) -> Cases:
@@ -57,11 +66,9 @@ def library(rig: Rig) -> Cases:
     A round makes its calls one after another, and lasts until they have all finished.
     """
     for power in rig.size((4, 6, 7), quick=(2,)):
-        calls = rig.size(min(max(_ELEMENTS_IN_A_ROUND // 10**power // 2, 2), 500), quick=2)
         for expression in expressions.library(10**power):
-            peer = Peer("NumPy, PyTorch", _both(rig, expression, calls), faster(0.8))
-            label = f"{expression.label}, 1e{power}"
-            yield Case(label, expression.rounds(OURS, calls), [peer], rounds=5)
+            case = _case(rig, expression, [_better_peer(rig, expression, faster(0.8))], waits=False)
+            yield dataclasses.replace(case, label=f"{case.label}, 1e{power}", rounds=7)
 
 
 def one_element(rig: Rig) -> Cases:
@@ -77,9 +84,9 @@ def one_element(rig: Rig) -> Cases:
     expression = Expression("a + b", ((1,), (1,)), lambda _: operator.add)
     peers = [
         Peer("MXNet", rig.mxnet.sums(fewer), faster(10)),
-        Peer("PyTorch", _torch(rig, expression, calls), within(2)),
+        Peer("PyTorch", _rounds(rig, expression, rig.torch), within(2)),
     ]
-    yield Case(expression.label, expression.rounds(OURS, calls), peers)
+    yield _case(rig, expression, peers, waits=False)
 
 
 def _in_place(library: Library, calls: int) -> Round:
@@ -102,5 +109,5 @@ def matmul(rig: Rig) -> Cases:
     """The product of two matrices of 1,024 x 1,024, waited for each time."""
     square = (rig.size(1024, quick=32),) * 2
     expression = Expression("waited for", (square, square), expressions.named("matmul"))
-    peer = Peer("NumPy", expression.rounds(NUMPY, 4), within(1.1))
-    yield Case(expression.label, expression.rounds(OURS_WAITED, 4, waits=True), [peer])
+    peer = Peer("NumPy", _rounds(rig, expression, NUMPY), within(1.1))
+    yield _case(rig, expression, [peer])
