@@ -7,8 +7,8 @@ Nodes compare by identity.
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from dataclasses import field
-from functools import cached_property
+from dataclasses import field, fields
+from functools import cache, cached_property
 from typing import Any
 
 from weftline.jit import records
@@ -189,13 +189,19 @@ class Function:
 
 
 def children(node: Node) -> list[Node]:
-    found = []
-    for value in vars(node).values():
-        if isinstance(value, Node):
-            found.append(value)
-        elif type(value) in (list, tuple):
-            found += [item for item in value if isinstance(item, Node)]
+    found: list[Node] = []
+    for name, holds_many in _fields_with_nodes(type(node)):
+        if holds_many:
+            found += getattr(node, name)
+        else:
+            found.append(getattr(node, name))
     return found
+
+
+@cache
+def _fields_with_nodes(kind: Any) -> list[tuple[str, bool]]:
+    spelled = ((each.name, str(each.type)) for each in fields(kind))
+    return [(name, "[" in text) for name, text in spelled if "Expr" in text or "Stmt" in text]
 
 
 def walk(nodes: Iterable[Node]) -> Iterator[Node]:
