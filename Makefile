@@ -9,7 +9,7 @@ demo: $(VENV)/.has-base
 	$(BIN)/weftline demo
 
 test: $(VENV)/.has-test
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 bench: $(VENV)/.has-bench
 	$(BIN)/weftline bench

@@ -190,7 +190,8 @@ class Function:
 
 def children(node: Node) -> list[Node]:
     found: list[Node] = []
-    for name, holds_many in _fields_with_nodes(type(node)):
+    kind: type = type(node)
+    for name, holds_many in _fields_with_nodes(kind):
         if holds_many:
             found += getattr(node, name)
         else:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import functools
 import operator
 import struct
 import weakref
@@ -41,8 +40,10 @@ class Variant(memory.carrier(VariantState)):  # type: ignore[misc]
         if is_fixed:
             lowered = lowered._replace(assumptions=[])
         self._effort: backend.Effort = "vectorised" if is_fixed else "full"
-        build = functools.partial(backend.compile_object, lowered.text, effort=self._effort)
-        image = cache.fetch(f"{self._effort} {lowered.text}", build)
+        image = cache.fetch(
+            f"{self._effort} {lowered.text}",
+            lambda: backend.compile_object(lowered.text, effort=self._effort),
+        )
         self.name = source.name
         self.signature = str(t.Tuple(tuple(arguments)))
         self.reads, self.writes, _ = lowered.effects

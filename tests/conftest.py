@@ -4,6 +4,8 @@ import tempfile
 
 def pytest_configure(config):
     """Keep the run, child processes included, off the user's cache and settings."""
+    if hasattr(config, "workerinput"):  # One of pytest-xdist's processes, which inherit all this.
+        return
     for name in [name for name in os.environ if name.startswith("WEFTLINE_")]:
         del os.environ[name]
     os.environ.pop("OMP_NUM_THREADS", None)
