@@ -1,10 +1,9 @@
 """A block has memory from its first use until its last user lets go.
 
 A large block gets memory only when a kernel that uses it starts, and a kernel lets go of it as it
-ends. So however far the caller runs ahead, a program takes the memory that it would take running in
-order, and reuses what is still in the cache. Where little memory is at stake the pusher lets go
-instead, which keeps the block's count on one core.
-None of this needs the GIL, or sets an exception.
+ends. So however far the caller runs ahead, what is only queued takes no memory, and a loop reuses
+what is still in the cache. Where little memory is at stake the pusher lets go instead, which keeps
+the block's count on one core. None of this needs the GIL, or sets an exception.
 """
 
 from __future__ import annotations

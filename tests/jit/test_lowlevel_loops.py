@@ -11,7 +11,7 @@ from tests.jit.loading import load
 from tests.jit.test_vectorising import has_vector
 from weftline import jit
 from weftline.engine import Engine, OperatorError, tuner
-from weftline.jit import arguments, memory, tree
+from weftline.jit import arguments, lowlevel, memory, tree
 from weftline.jit import types as t
 from weftline.jit.analysis.parallel import plan_of
 from weftline.jit.cpython import PyObject
@@ -256,3 +256,13 @@ def test_a_subclass_or_an_unregistered_carrier_is_refused(account_type):
     for kind in (type("Derived", (account_type,), {}), memory.carrier(Account)):
         with pytest.raises(TypeError, match="account"):
             deposit(1, kind())
+
+
+@pytest.mark.parametrize("lanes", [1, 8, 64, 128])
+def test_first_gives_the_first_true_lane_or_their_number(lanes):
+    @jit.kernel
+    def first_positive(x):
+        return (lowlevel.load_vector(lowlevel.pointer_to(x), lanes) > 0).first()
+
+    found = [first_positive((np.arange(lanes) >= at).astype(np.int8)) for at in range(lanes + 1)]
+    assert found == [*range(lanes + 1)]

@@ -13,7 +13,7 @@ import pytest
 from weftline.engine import Engine, Var
 from weftline.engine.core import sync, tuning
 from weftline.tools import bench, cholesky
-from weftline.tools.bench import command, idle, loops
+from weftline.tools.bench import command, expressions, idle, loops
 from weftline.tools.bench.gate import gate
 from weftline.tools.bench.harness import Case, Missing, Peer, WrongResult, check, measure
 from weftline.tools.bench.results import AHEAD, NO_SLOWER, faster, within
@@ -169,6 +169,24 @@ def test_only_the_worst_case_is_shown_but_all_are_kept(use_rows, capsys, tmp_pat
     run("--verbose")
     shown = capsys.readouterr().out
     assert all(label in shown for label in costs)
+
+
+def test_a_row_may_be_judged_by_its_geometric_mean_too(use_rows, tmp_path):
+    cases = [Case(f"{x}", lambda x=x: x, [Peer("peer", lambda: 4, within(2))]) for x in (1, 2, 4)]
+    use_rows(row_of("row", *cases, shows_worst=True, mean_goal=faster(2.1)))
+    assert run("--json", tmp_path / "out.json") == 0
+    mean = json.loads((tmp_path / "out.json").read_text())["rows"][0]["cases"][-1]
+    assert (mean["label"], mean["peers"][0]["verdict"]) == ("geometric mean", "missed")
+    assert mean["peers"][0]["ratio"] == pytest.approx(0.5)
+
+
+@pytest.mark.parametrize("spoil", [lambda x: x + 1, lambda x: x[1:]], ids=["value", "shape"])
+def test_an_array_result_that_is_not_numpys_is_caught(spoil):
+    expression = expressions.Expression("exp", ((5,),), expressions.named("exp"))
+    wrong = expressions.NUMPY._replace(convert=spoil)
+    assert expression.rounds(expressions.NUMPY, 0)() > 0
+    with pytest.raises(WrongResult):
+        expression.rounds(wrong, 0)()
 
 
 def test_ctrl_c_keeps_the_rows_that_had_finished(use_rows, tmp_path):
