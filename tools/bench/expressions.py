@@ -53,14 +53,17 @@ class Expression(NamedTuple):
             _check(np.from_dlpack(result) if hasattr(result, "__dlpack__") else result, expected)
             return took / calls
 
-        @functools.cache
-        def calls_in_a_round() -> int:
-            calls = 2
-            while calls * (each := time_calls(calls)) < seconds / 4:
-                calls *= 4
-            return max(round(seconds / each), 2)
+        def take_round() -> float:
+            """A slow start, such as the first touch of new memory, must not fix the count."""
+            nonlocal calls
+            while True:
+                made, each = calls, time_calls(calls)
+                calls = max(round(seconds / each), 2)
+                if calls <= 2 * made:
+                    return each
 
-        return lambda: time_calls(calls_in_a_round())
+        calls = 2
+        return take_round
 
 
 @functools.lru_cache(maxsize=1)
