@@ -5,9 +5,10 @@ processors a loop that does little else is faster with the 32-byte vectors that 
 as the benchmark's saxpy and stencil show. Any other loop is faster with the widest.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from weftline.jit import tree
+from weftline.jit import types as t
 from weftline.jit.tree import Apply, Node
 
 _FREE = frozenset(("take", "data", "extent", "cast", "item", "tuple"))
@@ -33,3 +34,37 @@ def _surplus(nodes: Iterable[Node]) -> int:
             total += isinstance(node, tree.Reduce | tree.Choice | tree.If)
             total += _surplus(tree.children(node))
     return total
+
+
+def dense_output(loop: tree.For, strides: Mapping[Node, int]) -> Apply | None:
+    """An element that every iteration stores to, next in memory to that of the iteration before.
+
+    `strides` says how far each subscript that moves in a straight line goes in an iteration. A loop
+    with a reduction has none, since its rounding must not depend on where an array lies.
+    """
+    if any(isinstance(node, tree.Reduce) for node in tree.walk(loop.body)):
+        return None
+    assigned = {*tree.assigned(loop.body)}
+
+    def stays(view: Node) -> bool:
+        match view:
+            case Apply(operation="take", operands=(array, index)):
+                return strides.get(index) == 0 and stays(array)
+        return isinstance(view, tree.Read) and view.local not in assigned
+
+    pointer: Node | None
+    held = {x.local: x.value for x in loop.body if isinstance(x, tree.Assign)}
+    for statement in loop.body:
+        match statement:
+            case tree.Evaluate(Apply(operation="store", operands=(_, tree.Read(_, local)))):
+                pointer = held.get(local)  # As for `+=`.
+            case tree.Evaluate(Apply(operation="store", operands=(_, pointer))):
+                pass
+            case _:
+                continue
+        match pointer:
+            case Apply(_, "data", (Apply(_, "take", (row, index)) as element,)):
+                is_dense = isinstance(row.type, t.Array) and row.type.dense
+                if is_dense and strides.get(index) == 1 and stays(row):
+                    return element
+    return None

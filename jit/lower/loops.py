@@ -7,12 +7,17 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from weftline.jit import tree
+from weftline.jit import types as t
 from weftline.jit.analysis.bounds import Guard, guards_of
-from weftline.jit.lower import hints
+from weftline.jit.analysis.traffic import dense_output
+from weftline.jit.lower import hints, operations
 from weftline.jit.lower.values import I64, Builder, Value
 
 if TYPE_CHECKING:
     from weftline.jit.lower.body import Body
+
+_CACHE_LINE = 64
+_WORTH_ALIGNING = 4096  # Iterations, beside which a few scalar ones cost nothing.
 
 
 class Targets(NamedTuple):
@@ -81,6 +86,8 @@ def iterate(
         for guard in guards:
             lasts, shifts[guard.subscript] = _evaluate_guard(body, guard)
             safe = b.intrinsic("umin", safe, lasts)
+        if body.module.only_streams:
+            safe = _until_aligned(body, loop, guards, shifts, safe)
         hint = hints.streaming(b) if body.module.only_streams else contextlib.nullcontext()
         stop = b.add(outer.value, safe, flags=["nsw"])
         with b.if_else(b.icmp_signed(">", safe, I64(0)), likely=True) as (unchecked, checked):
@@ -105,6 +112,32 @@ def _evaluate_guard(body: Body, guard: Guard) -> tuple[Value, Value]:
         room = b.sub(b.sub(extent, I64(1)), wrapped) if guard.stride > 0 else wrapped
         lasts = b.add(b.udiv(room, I64(abs(guard.stride))), I64(1))
     return b.select(b.icmp_unsigned("<", wrapped, extent), lasts, I64(0)), shift
+
+
+def _until_aligned(
+    body: Body, loop: tree.For, guards: list[Guard], shifts: dict[tree.Index, Value], safe: Value
+) -> Value:
+    """Cut a long run short where its output reaches a cache line, so that the next starts on one.
+
+    A store that straddles two lines is slow, which the benchmark's saxpy shows.
+    """
+    element = dense_output(loop, {guard.subscript: guard.stride for guard in guards})
+    if element is None:
+        return safe
+    b, positions = body.builder, {guard.subscript: guard.position for guard in guards}
+
+    def parts_of(view: tree.Expr) -> list[Value]:
+        match view:
+            case tree.Apply(operands=(array, tree.Index() as index)):
+                position = b.add(body.value(positions[index]), shifts[index])
+                return operations.apply(b, view, [parts_of(array), [position]])
+        return body.parts(view)
+
+    assert isinstance(element.type, t.Array)
+    gap = b.and_(b.neg(b.ptrtoint(parts_of(element)[0], I64)), I64(_CACHE_LINE - 1))
+    head = b.udiv(gap, I64(element.type.element.dtype.itemsize))
+    shortened = b.select(b.icmp_unsigned(">", head, I64(0)), head, safe)
+    return b.select(b.icmp_signed(">=", safe, I64(_WORTH_ALIGNING)), shortened, safe)
 
 
 def wrapping_shift(b: Builder, position: Value, extent: Value) -> Value:
