@@ -33,7 +33,7 @@ from weftline.jit.lowlevel import (
 
 # Outside these serial times there is nothing to decide. `weftline tune` shows where the real
 # break-even points lie between them.
-_ALWAYS_SERIAL_BELOW = 2 * MICROSECOND
+_ALWAYS_SERIAL_BELOW = 3 * MICROSECOND // 2
 _ALWAYS_PARALLEL_ABOVE = 250 * MICROSECOND
 
 # In a run of launches trials come in bursts: the first only wakes the helpers and moves the data.
