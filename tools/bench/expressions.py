@@ -53,6 +53,8 @@ class Expression(NamedTuple):
             _check(np.from_dlpack(result) if hasattr(result, "__dlpack__") else result, expected)
             return took / calls
 
+        calls = 2
+
         def take_round() -> float:
             """A slow start, such as the first touch of new memory, must not fix the count."""
             nonlocal calls
@@ -62,7 +64,6 @@ class Expression(NamedTuple):
                 if calls <= 2 * made:
                     return each
 
-        calls = 2
         return take_round
 
 
