@@ -28,6 +28,7 @@ from weftline.engine.engines import Engine, open_engines
 from weftline.engine.errors import CancelledError, DeadlockError, EngineError
 from weftline.engine.groups import Group
 from weftline.engine.ledger import FailureHandle, open_group
+from weftline.engine.naming import wrappers
 from weftline.engine.native import Native
 from weftline.engine.options import in_nanoseconds
 from weftline.engine.variables import Var, parts_of
@@ -103,7 +104,7 @@ def connect() -> None:
         "keywords": {name: at for at, name in enumerate(Parameters.__annotations__)},
         "array_variables": arrays.by_root,
         "forced_tuning": tuner._forced,
-        "is_wrapper": hooks._wrappers,
+        "is_wrapper": wrappers,
         "group": open_group,
         "scope": hooks._scope,
         "refuse": _refuse,

@@ -97,8 +97,8 @@ split_unowned = library.callable(variables.split_unowned)
 leave_block = library.builtins(blocks.leave, "__exit__").method_of(object)
 
 
-def carrier(struct: type, deallocator: Compilable) -> Any:
-    return memory.carrier(struct, deallocator=library.address(deallocator))
+def carrier(struct: type, deallocator: Compilable, *shows: str) -> Any:
+    return memory.carrier(struct, deallocator=library.address(deallocator), shows=shows)
 
 
 runtime = memory.allocate(state.Runtime)  # `bridge.py` fills in its Python objects.

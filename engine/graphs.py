@@ -101,7 +101,9 @@ class Capture:
 
 def record(graph: Graph, draft: int) -> None:
     scheduler = memory.view(Scheduler, memory.view(Draft, draft).scheduler)
-    graph._extend(memory.object_at(scheduler.engine), [Step(draft)])
+    graph._extend(memory.object_at(scheduler.engine), [step := Step(draft)])
+    for var in step.writes:
+        state_of(var).writes_pushed += 1
 
 
 class _Plan:

@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING, NamedTuple
 from weftline.engine import compiled
 from weftline.engine.core import layers
 from weftline.engine.couriers import call_back
+from weftline.engine.dependencies import vars_of
 from weftline.engine.device import Device, cpu
-from weftline.engine.naming import name_of
+from weftline.engine.naming import Label, name_of, wrappers
 from weftline.engine.options import check_integer
-from weftline.engine.variables import Var
+from weftline.engine.variables import Var, parts_of
 
 if TYPE_CHECKING:
     from weftline.engine.graphs import Graph
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Allocation",
     "AllocationEvent",
+    "Label",
     "OperatorEvent",
     "add_listener",
     "capturing",
@@ -29,6 +31,7 @@ __all__ = [
     "name_scope",
     "pass_over",
     "remove_listener",
+    "writes_pushed",
 ]
 
 empty_var: Callable[[], Var] = compiled.library.builtins(
@@ -38,6 +41,13 @@ empty_var: Callable[[], Var] = compiled.library.builtins(
 capturing: Callable[[], "Graph | None"] = compiled.library.builtins(
     layers.capturing, "capturing", "capturing()\n--\n\nThe graph that this thread records, or None."
 ).bound_to(ctypes.addressof(compiled.runtime))
+
+
+def writes_pushed(holder: object) -> int:
+    """A count that grows as each write to these variables is pushed, before any of it has run."""
+    if type(holder) is Var and not hasattr(holder, "_parts"):
+        return holder._writes_pushed  # type: ignore[no-any-return]
+    return sum(x._writes_pushed for var in vars_of(holder) for x in {var, *parts_of(var)})
 
 
 class OperatorEvent(NamedTuple):
@@ -133,27 +143,14 @@ def current_scope() -> tuple[str, ...]:
 
 
 def _name_in_scope(scope: tuple[str, ...], callee: object, given: str | None = None) -> str:
-    return "/".join([*scope, name_of(callee, given)])
-
-
-class _Wrappers(dict[str, bool]):
-    """Whether "Pushed at" passes over a module. The core reads this."""
-
-    def __init__(self) -> None:
-        self.packages = ["weftline.engine"]
-
-    def __missing__(self, module: str) -> bool:
-        self[module] = answer = any(f"{module}.".startswith(f"{x}.") for x in self.packages)
-        return answer
-
-
-_wrappers = _Wrappers()
+    name = "/".join([*scope, name_of(callee, given)])
+    return Label(name, like=given) if isinstance(given, Label) else name
 
 
 def pass_over(package: str) -> None:
     """Have "Pushed at" name the line that called into this package or module, not one inside it."""
     if not isinstance(package, str):
         raise TypeError(f"expected the name of a package, got {type(package).__name__}")
-    _wrappers.packages.append(package)
-    _wrappers.clear()
+    wrappers.packages.append(package)
+    wrappers.clear()
     compiled.runtime.has_wrappers = True

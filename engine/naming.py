@@ -3,8 +3,9 @@
 import contextlib
 import functools
 import os
+import sys
 from types import CodeType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from weftline.jit import BoundKernel
 from weftline.jit.kernels import bound_parts
@@ -26,6 +27,47 @@ class Place(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.position} in {self.function}"
+
+
+class Label(str):
+    """An operator's name, with the line that made it. A failure gives that line too.
+
+    It is for a layer that builds work in one place and pushes it in another. The line is the one
+    that "Pushed at" would name now, or that of a label which this one is `like`.
+    """
+
+    __module__ = "weftline.engine.hooks"
+    _place: Place
+
+    def __new__(cls, name: str, like: "Label | None" = None) -> Self:
+        label = super().__new__(cls, name)
+        label._place = _caller() if like is None else like._place
+        return label
+
+    @property
+    def made_at(self) -> str:
+        return str(self._place)
+
+
+class _Wrappers(dict[str, bool]):
+    """Whether "Pushed at" passes over a module. The core reads this."""
+
+    def __init__(self) -> None:
+        self.packages = ["weftline.engine"]
+
+    def __missing__(self, module: str) -> bool:
+        self[module] = answer = any(f"{module}.".startswith(f"{x}.") for x in self.packages)
+        return answer
+
+
+wrappers = _Wrappers()
+
+
+def _caller() -> Place:
+    frame = sys._getframe()
+    while frame.f_back is not None and wrappers[str(frame.f_globals.get("__name__"))]:
+        frame = frame.f_back
+    return Place(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)
 
 
 def place_in(code: CodeType | None, offset: int) -> Place | None:

@@ -14,7 +14,7 @@ from weftline.engine.core.sync import SECOND
 from weftline.engine.crews import Crew
 from weftline.engine.device import Device, cpu
 from weftline.engine.errors import CancelledError, EngineError, OperatorError, summary, twin_of
-from weftline.engine.naming import Place, counted, name_of, place_in, variant_of
+from weftline.engine.naming import Label, Place, counted, name_of, place_in, variant_of
 
 _OUR_FOLDER = os.path.dirname(__file__) + os.sep
 
@@ -70,6 +70,7 @@ class Record:
         self._anchor: weakref.ref[_Anchor] | None = None
         self._stack: list[Place] = parts.inherited._stack if parts.inherited else _stack_of(cause)
         self._pushed_at = place_in(parts.code, failure.origin.offset)
+        self._made_at = parts.name.made_at if isinstance(parts.name, Label) else None
         self._runner = "the pushing thread"
         if crew is not None and failure.worker:
             self._runner = f"worker {crew.name_of(failure.worker)}"
@@ -111,6 +112,7 @@ class Record:
             f"Operator {self.name!r} failed on {self.device}; {skipped} skipped.",
             "Stack trace:",
             *(f"  [bt] ({at}) {frame}" for at, frame in enumerate([*self._stack, self._runner])),
+            *(["Made at:", f"  {self._made_at}"] if self._made_at else []),
             "Pushed at:",
             f"  {self._pushed_at or 'a thread that runs no Python code'}",
         ]

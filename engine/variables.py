@@ -10,7 +10,7 @@ from weftline.jit import memory
 left_in_parent: set[int] = set()  # The identities that engines had before a fork.
 
 
-class Var(compiled.carrier(Variable, deallocate_var)):  # type: ignore[misc]
+class Var(compiled.carrier(Variable, deallocate_var, "writes_pushed")):  # type: ignore[misc]
     """A dependency token. It holds no data: it stands for whatever its operators agree on.
 
     An `empty` variable has no value until it is first written, so if that write fails, reading it

@@ -55,11 +55,12 @@ class Variable(Struct):
     mention: Request | None  # Of the operator being admitted, to spot a second mention.
     padding: Annotated[Pointer[u8], Length(CACHE_LINE - 8)]
 
-    lock: Inline[Lock]  # Guards the next five.
+    lock: Inline[Lock]  # Guards the next six.
     holders: i32  # Granted requests: a number of readers, or -1 for one that excludes.
     first: Request | None  # Not yet granted.
     last: Request | None
     watchers: Operator | None  # Waiters whose turn has come, but for some earlier readers.
+    writes_pushed: i64  # Only Python reads it, without the lock.
     pending_writes: Atomic[i32]  # Also read without the lock.
 
     is_immune: bool  # Declared `poison=False`. Constant.

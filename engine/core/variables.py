@@ -34,6 +34,7 @@ def request(wanted: Request) -> bool:
     variable = wanted.variable
     sync.acquire(variable.lock)
     count_write(variable, wanted, 1)
+    variable.writes_pushed += wanted.mode & WRITES != 0
     granted = variable.first is None and try_grant(variable, wanted)
     if not granted:
         if variable.last is None:
@@ -53,6 +54,7 @@ def request_in_turn(first: Request, last: Request, writes: i32, ready: Chain) ->
     variable = first.variable
     sync.acquire(variable.lock)
     variable.pending_writes.store(variable.pending_writes.load("relaxed") + writes, "release")
+    variable.writes_pushed += writes
     if variable.last is None:
         variable.first = first
     else:
