@@ -7,31 +7,40 @@ import typing as _typing
 
 from weftline import engine as _engine
 from weftline.engine import waitall
+from weftline.ops import autograd, random, sym
 from weftline.ops import declaration as _declaration
 from weftline.ops import methods as _methods
 from weftline.ops import operators as _operators
-from weftline.ops import random
+from weftline.ops.custom import Custom, CustomOp, CustomOpProp, register
 from weftline.ops.exchange import array, from_dlpack, from_numpy
+from weftline.ops.graph.functions import compile
 from weftline.ops.ndarray import NDArray
 from weftline.ops.storage import empty_pool, memory_stats
 
+if _typing.TYPE_CHECKING:
+    __getattr__: _typing.Callable[[str], _typing.Callable[..., NDArray]]
+
 __all__ = [
+    "Custom",
+    "CustomOp",
+    "CustomOpProp",
     "NDArray",
     "array",
+    "autograd",
+    "compile",
     "empty_pool",
     "from_dlpack",
     "from_numpy",
     "memory_stats",
     "random",
+    "register",
+    "sym",
     "waitall",
 ]
 
 _engine.hooks.pass_over(__name__)
 _operators.load_all()
 _methods.attach(_declaration.operators.values())
+sym._derive_from(_declaration.operators.values())
 globals().update(_declaration.functions_by_name())
 __all__.extend(_declaration.functions_by_name())
-
-if _typing.TYPE_CHECKING:
-
-    def __getattr__(name: str) -> _declaration.Function: ...

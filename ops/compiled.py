@@ -1,6 +1,7 @@
 """Loads the compiled part of `ops`, and hands it the Python objects that it needs."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -8,6 +9,7 @@ from weftline import engine
 from weftline.jit import arguments, memory
 from weftline.jit.cpython import OBJECT_HEADER
 from weftline.jit.lowlevel import Library
+from weftline.ops import contexts
 from weftline.ops.core import (
     arrays,
     dispatch,
@@ -30,10 +32,10 @@ library = Library(
     decided_by=[Path(state.__file__).parent],
 )
 
-ArrayCarrier = memory.carrier(
+ArrayCarrier: Any = memory.carrier(
     state.Array,
     deallocator=library.address(arrays.deallocate),
-    shows=("layout", "holder"),
+    shows=("layout", "holder", "offset"),
     is_sealed=True,
 )
 _Task = memory.carrier(state.Task, deallocator=library.address(tasks.deallocate), is_sealed=True)
@@ -58,6 +60,8 @@ memory.pin(
         "push": engine.push,
         "empty_var": engine.hooks.empty_var,
         "capturing": engine.hooks.capturing,
+        "recording": contexts.recording,
+        "tracing": contexts.tracing,
     },
 )
 runtime.open_task = library.address(tasks.open_task)

@@ -6,6 +6,7 @@ arguments, checks them, and gives a `Step`. It runs once for each kind of call.
 
 from __future__ import annotations
 
+import functools
 import inspect
 import textwrap
 from collections.abc import Callable, Mapping
@@ -16,6 +17,7 @@ import numpy as np
 from weftline.engine import Device
 from weftline.jit import memory
 from weftline.ops import compiled, exchange, layouts, results
+from weftline.ops.autograd import calls
 from weftline.ops.core import dispatch, state
 from weftline.ops.layouts import DType, Layout
 from weftline.ops.steps import Runner, Step
@@ -48,6 +50,7 @@ def declare(
     aliases: tuple[str, ...] = (),
     takes_numbers: bool = False,
     takes_out: bool = True,
+    gradient: calls.Declared = None,
     reference: Callable[..., Any] | None = None,
     sample: Mapping[str, object] | None = None,
 ) -> Callable[[Rule], Function]:
@@ -57,13 +60,14 @@ def declare(
     `takes_numbers`, Python's become arrays; if it does, an operand may also be None. A rule with no
     parameter `out` still `takes_out`, through a copy. `reference` is the NumPy function to compare
     with, by default the one of that name, and `sample` is opperf's input for it.
+    `autograd/calls.py` says how to write a `gradient`.
     """
 
     def register(rule: Rule) -> Function:
         operator = Operator(name or rule.__name__, rule, arity, takes_numbers, takes_out)
         operator.is_method, operator.syntax, operator.aliases = method, syntax, aliases
         operator.reference = reference or getattr(np, operator.name, None)
-        operator.sample = sample or {}
+        operator.sample, operator.gradient = sample or {}, gradient
         if not operator.name.startswith("_"):
             operators[operator.name] = operator
         return operator.function
@@ -98,6 +102,7 @@ class Operator(memory.carrier(state.Operator)):  # type: ignore[misc]
     is_method: bool
     syntax: str | None
     aliases: tuple[str, ...]
+    gradient: calls.Declared
     reference: Callable[..., Any] | None
     sample: Mapping[str, object]
 
@@ -111,12 +116,15 @@ class Operator(memory.carrier(state.Operator)):  # type: ignore[misc]
         bare = [each.replace(annotation=each.empty) for each in parameters.values()]
         adds_out = takes_out and not self._rule_takes_out
         self.signature = inspect.Signature([*bare, _OUT] if adds_out else bare)
+        self.takes_sequence = arity == SEQUENCE
+        self.operand_names = [*parameters][: 1 if self.takes_sequence else arity]
         self._runners: dict[tuple[object, ...], Runner] = {}
-        self._resolve = self.resolve
+        self._resolve, self._record = self.resolve, functools.partial(calls.record, self)
 
         fields = memory.payload(state.Operator, self)
         fields.runtime, fields.arity = compiled.RUNTIME_ADDRESS, arity
         fields.runners, fields.resolve = id(self._runners), id(self._resolve)
+        fields.record = id(self._record)
         memory.immortal(self)
         short = name.rpartition(".")[2].lstrip("_")
         doc = f"{short}{self.signature}\n--\n\n{self.summary}"
@@ -138,14 +146,13 @@ class Operator(memory.carrier(state.Operator)):  # type: ignore[misc]
         bound.apply_defaults()
         out = bound.arguments.pop("out", None)
         parameters = bound.arguments
-        names = [*parameters][: 1 if self.arity == SEQUENCE else self.arity]
-        operands = given = [parameters.pop(name) for name in names]
+        operands = given = [parameters.pop(name) for name in self.operand_names]
         try:
-            if self.arity == SEQUENCE:
+            if self.takes_sequence:
                 operands = given = [*given[0]]
             if not (out is None or exchange.is_array(out)):
                 raise TypeError(f"out must be an NDArray, got {type(out).__name__}")
-            operands = self._convert(given, out)
+            operands = self.convert(given, out)
             outs = [] if out is None else [out]
             runner = self._runner_for(operands, outs, parameters)
         except (TypeError, ValueError, IndexError, OverflowError) as error:
@@ -155,7 +162,7 @@ class Operator(memory.carrier(state.Operator)):  # type: ignore[misc]
         return runner(*operands, *outs)
 
     def step(self, *inputs: Layout | None, out: Layout | None = None, **parameters: Any) -> Step:
-        operands = [inputs] if self.arity == SEQUENCE else inputs
+        operands = [inputs] if self.takes_sequence else inputs
         if out is None:
             return self.rule(*operands, **parameters)
         layouts.common_device([out, *filter(None, inputs)])
@@ -165,7 +172,7 @@ class Operator(memory.carrier(state.Operator)):  # type: ignore[misc]
             parameters["device"] = parameters["device"] or out.device
         return results.copied_to(out, self.rule(*operands, **parameters))
 
-    def _convert(self, given: list[Any], out: Any) -> list[Any]:
+    def convert(self, given: list[Any], out: Any) -> list[Any]:
         arrays = [each for each in [*given, out] if exchange.is_array(each)]
         device = arrays[0].device if arrays else None
         types = {x.dtype for x in [*given, out] if exchange.is_array(x) or isinstance(x, _NUMPY)}
@@ -239,7 +246,7 @@ def _kind_of(operand: Any) -> object:
 def _is_plain(value: object) -> bool:
     """Whether whatever is equal to it and has its type means the same. For 0.0 that is not so."""
     if type(value) is tuple:
-        return all(type(item) is int for item in value)
+        return all(type(item) is int or (type(item) is tuple and _is_plain(item)) for item in value)
     return isinstance(value, _PLAIN) or (type(value) is float and value != 0 and value == value)
 
 

@@ -61,6 +61,7 @@ def elementwise_step(
     out: Layout | None,
     *,
     compares: bool = False,
+    may_fail: bool = False,
 ) -> Step:
     """For an operator whose own rule chooses among bodies."""
     if None in inputs:
@@ -69,7 +70,7 @@ def elementwise_step(
     if out is not None:
         shape = mapping.broadcast_shape(*(each.shape for each in inputs))
         mapping.check_out(out, shape, given, may_broadcast=True)
-    formula = mapping.Formula(name.lstrip("_"), body, taken, given)
+    formula = mapping.Formula(name.lstrip("_"), body, taken, given, may_fail)
     is_exact = compares and any(x.dtype.kind in "iu" and not x.weak for x in inputs)
     return mapping.mapping_step(formula, inputs, out, has_out=out is not None, compares=is_exact)
 

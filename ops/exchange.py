@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from weftline.engine import Device, Var
-from weftline.ops import compiled, layouts, storage
+from weftline.engine import Device, Var, vars_of
+from weftline.ops import compiled, contexts, layouts, storage
 from weftline.ops.layouts import FLOAT32, DType, Layout, as_device, as_dtype
 
 if TYPE_CHECKING:
@@ -47,7 +47,8 @@ def copy_in(obj: Any, dtype: Any, device: Device | None, default_float: DType) -
     result = storage.allocate(layouts.dense(source.shape, element, as_device(device)), Var())
     with np.errstate(over="ignore"):
         np.copyto(numpy_view(result), source, "unsafe")
-    return result
+    # In a graph this array is a constant, and each run needs a copy that it may change or return.
+    return result if contexts.tracing.get() is None else result.copy()
 
 
 def _holds_float64(obj: Any) -> bool:
@@ -92,6 +93,11 @@ def numpy_view(source: NDArray) -> NumPyArray:
         "data": (compiled.address(source), not layout.is_writable),
     }
     return np.asarray(types.SimpleNamespace(__array_interface__=interface, owner=source))
+
+
+def variables_of(array: NDArray) -> tuple[Any, ...]:
+    """Its Vars, or what stands for one in a trace."""
+    return vars_of(array._holder) if isinstance(array._holder, np.ndarray) else (array._holder,)
 
 
 def _refuse_masked(obj: object) -> None:

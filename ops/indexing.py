@@ -15,7 +15,7 @@ import numpy as np
 from weftline.ops import compiled, exchange
 from weftline.ops.declaration import as_operand
 from weftline.ops.layouts import Layout
-from weftline.ops.operators import copying, logic, selecting
+from weftline.ops.operators import arithmetic, copying, logic, selecting
 
 if TYPE_CHECKING:
     from weftline.ops.ndarray import NDArray
@@ -32,7 +32,7 @@ class _Selection(NamedTuple):
 
 
 def get(array: NDArray, key: Any) -> NDArray:
-    parts = _parts_of(key)
+    parts = parts_of(key)
     view, indices, axes, named_axes, position = _select(array, parts)
     if not indices:  # One element is a copy, as NumPy's scalar is, so that two can be swapped.
         return view if view.ndim or ... in parts else copying.copy(view)
@@ -41,7 +41,7 @@ def get(array: NDArray, key: Any) -> NDArray:
 
 
 def put(array: NDArray, key: Any, value: Any) -> None:
-    parts = _parts_of(key)
+    parts = parts_of(key)
     if isinstance(value, list | tuple):
         value = exchange.array(value, array.dtype, array.device)
     elif isinstance(value, float | np.number) and array.dtype.kind in "iu":
@@ -58,6 +58,15 @@ def put(array: NDArray, key: Any, value: Any) -> None:
         copying.assign(value, view)
 
 
+def add_at(array: NDArray, key: Any, value: NDArray) -> None:
+    """As `np.add.at`: an element that is picked several times gets each of its values."""
+    view, indices, axes, named_axes, position = _select(array, parts_of(key))
+    if indices:
+        selecting.scatter(value, view, indices, axes, named_axes, position, adds=True)
+    else:
+        arithmetic.add(view, value, out=view)
+
+
 def _filled(like: NDArray, value: Any) -> NDArray:
     if not like._layout.is_writable:
         raise ValueError("the destination is read-only")
@@ -69,7 +78,7 @@ def _is_whole_mask(array: NDArray, parts: Sequence[Any]) -> bool:
     return is_one_array and parts[0].dtype.kind == "b" and parts[0].shape == array.shape
 
 
-def _parts_of(key: Any) -> list[Any]:
+def parts_of(key: Any) -> list[Any]:
     return [*map(_part, key if isinstance(key, tuple) else (key,))]
 
 

@@ -76,6 +76,11 @@ class Layout:
         low, high = self.span
         return high - low == self.nbytes
 
+    @property
+    def arrangement(self) -> tuple[object, ...]:
+        """Equal for layouts whose elements are alike, and lie alike."""
+        return self.shape, self.broadcast_strides(self.shape), self.dtype, self.device
+
     def viewed(self, shape: Sequence[int], strides: Sequence[int]) -> Layout:
         return strided(shape, strides, self.dtype, self.device, self.is_writable)
 
@@ -161,6 +166,13 @@ def as_shape(given: Any) -> Shape:
     if any(length < 0 for length in shape):
         raise ValueError(f"a shape has no negative lengths, got {shape}")
     return shape
+
+
+def axes_of(a: Layout, axis: Any) -> Shape:
+    """Of what a caller gave as `axis=` for a reduction."""
+    if axis is None or (a.ndim == 0 and not isinstance(axis, tuple) and axis in (0, -1)):
+        return tuple(range(a.ndim))
+    return np.lib.array_utils.normalize_axis_tuple(axis, a.ndim)
 
 
 def as_device(given: object) -> Device:

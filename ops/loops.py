@@ -8,7 +8,7 @@ import dataclasses
 import functools
 import itertools
 import linecache
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, cast
 
 from weftline import jit
@@ -18,7 +18,7 @@ from weftline.ops.core import tasks
 from weftline.ops.core.pieces import Tiling
 from weftline.ops.core.state import Bytes
 from weftline.ops.layouts import DType, pointer_type
-from weftline.ops.tiling import TRANSPOSED_AREA, Axis
+from weftline.ops.tiling import LONGEST_FOLDED_ROW, TRANSPOSED_AREA, Axis
 
 _KERNEL = """\
 def {name}(task):
@@ -32,6 +32,7 @@ def {name}(task):
         for row in range(rows):
             {before}
             {loop}
+            {after}
     end(task)
 """
 _PLAIN_LOOP = """\
@@ -110,16 +111,20 @@ def swap_bytes(value: Any) -> Any:
 @functools.cache
 def mapping_kernel(body: Callable[..., Any], result: Access, *inputs: Access) -> jit.Kernel:
     """`result = body(*inputs)`"""
-    writer = _Writer([result, *inputs])
-    values = ", ".join(writer.read(at) for at in range(1, 1 + len(inputs)))
-    statement = writer.write(0, f"body({values})")
-    if not isinstance(body, Guarded):
-        return writer.kernel(body, statement)
-    quick = writer.write(0, f"quick({values})")
-    loop = _GUARDED_LOOP.format(values=values, quick=quick, general=statement)
-    return writer.kernel_around(
-        loop, "prange", body.general, applies=body.applies, quick=body.quick
-    )
+    return _Writer([result, *inputs]).mapping_kernel(body)
+
+
+@functools.cache
+def folding_kernel(
+    body: Callable[..., Any], fold_row: Callable[..., None], mapped: Access, *inputs: Access
+) -> jit.Kernel:
+    """Each row of `body(*inputs)` goes to the stack, and from there to `fold_row`.
+
+    That takes the result's part of the row, the values, their count and the row's number.
+    """
+    writer = _Writer([mapped, *inputs])
+    writer.divert_rows(fold_row)
+    return writer.mapping_kernel(body)
 
 
 @functools.cache
@@ -136,11 +141,30 @@ def scattering_kernel(result: Access, source: Access, offsets: Access) -> jit.Ke
     return writer.kernel(None, writer.write(0, writer.read(1), writer.read(2)), in_order=True)
 
 
+@functools.cache
+def accumulating_kernel(result: Access, source: Access, offsets: Access) -> jit.Kernel:
+    """As `scattering_kernel`, but it adds to what is there."""
+    writer = _Writer([result, source, offsets])
+    shift = writer.read(2)
+    total = f"{writer.read(0, shift)} + {writer.read(1)}"
+    return writer.kernel(None, writer.write(0, total, shift), in_order=True)
+
+
+def defined_by(source: str, name: str, names: Mapping[str, object]) -> Any:
+    """The function that this source defines, filed where the compiler can read it."""
+    filename = f"<ops.{name} {next(_numbers)}>"
+    linecache.cache[filename] = (len(source), None, source.splitlines(True), filename)
+    scope = {**names, "__name__": __name__}
+    exec(compile(source, filename, "exec"), scope)
+    return scope[name]
+
+
 class _Writer:
     def __init__(self, operands: Sequence[Access]) -> None:
         self._operands = operands
         self._staging: list[str] = []  # The lines ahead of each piece,
         self._before: list[str] = []  # and of each row.
+        self._after = ""
         self._names: dict[str, object] = {
             **{
                 name: getattr(lowlevel, name)
@@ -153,7 +177,6 @@ class _Writer:
             "Tiling": Tiling,
             "stack_array": stack_array,
             "swap_bytes": swap_bytes,
-            "__name__": __name__,
         }
         for at, (stored, computed, mode) in enumerate(operands):
             self._names[f"Stored{at}"], self._names[f"Computed{at}"] = stored.type, computed.type
@@ -172,6 +195,12 @@ class _Writer:
         ]
         self._before.append(f"start{at} = tile{at} + row * columns")
 
+    def divert_rows(self, fold_row: Callable[..., None]) -> None:
+        self._names["fold_row"] = fold_row
+        self._staging.append(f"line = stack_array(Stored0, {LONGEST_FOLDED_ROW})")
+        self._before[0] = "start0 = line"
+        self._after = "fold_row(starts[0] + row * down[0], line, columns, row)"
+
     def read(self, at: int, shift: str = "") -> str:
         value = f"Computed{at}({self._in_byte_order(at, self._element(at, shift))})"
         if self._operands[at].mode != "fixed" or shift:
@@ -183,27 +212,32 @@ class _Writer:
         stored = self._in_byte_order(at, f"Stored{at}(Computed{at}({value}))")
         return f"{self._element(at, shift)} = {stored}"
 
+    def mapping_kernel(self, body: Callable[..., Any]) -> jit.Kernel:
+        values = ", ".join(self.read(at) for at in range(1, len(self._operands)))
+        statement = self.write(0, f"body({values})")
+        if not isinstance(body, Guarded):
+            return self.kernel(body, statement)
+        quick = self.write(0, f"quick({values})")
+        loop = _GUARDED_LOOP.format(values=values, quick=quick, general=statement)
+        return self._around(loop, "prange", body.general, applies=body.applies, quick=body.quick)
+
     def kernel(self, body: object, statement: str, *, in_order: bool = False) -> jit.Kernel:
         pieces, columns = ("range", "range") if in_order else ("prange", "independent")
-        return self.kernel_around(
-            _PLAIN_LOOP.format(columns=columns, statement=statement), pieces, body
-        )
+        return self._around(_PLAIN_LOOP.format(columns=columns, statement=statement), pieces, body)
 
-    def kernel_around(self, loop: str, pieces: str, body: object, **helpers: object) -> jit.Kernel:
-        name = getattr(body, "__name__", "copy")
+    def _around(self, loop: str, pieces: str, body: object, **helpers: object) -> jit.Kernel:
+        name = f"{getattr(body, '__name__', 'copy')}_loop"
         source = _KERNEL.format(
-            name=f"{name}_loop",
+            name=name,
             pieces=pieces,
             count=len(self._operands),
             staging=_BETWEEN_LINES[:-4].join(self._staging),
             before=_BETWEEN_LINES.join(self._before),
             loop=_BETWEEN_LINES.join(loop.splitlines()),
+            after=self._after,
         )
-        filename = f"<ops.{name} loop {next(_numbers)}>"
-        linecache.cache[filename] = (len(source), None, source.splitlines(True), filename)
-        names: dict[str, Any] = self._names | helpers | {"body": body}
-        exec(compile(source, filename, "exec"), names)
-        return lowlevel.fixed_kernel(names[f"{name}_loop"])
+        names = self._names | helpers | {"body": body}
+        return lowlevel.fixed_kernel(defined_by(source, name, names))
 
     def _element(self, at: int, shift: str) -> str:
         start, mode = f"start{at} + {shift}" if shift else f"start{at}", self._operands[at].mode

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import math
 from collections.abc import Callable, Sequence
@@ -13,7 +14,7 @@ from weftline import jit
 from weftline.ops import exchange, layouts, loops, tiling
 from weftline.ops.layouts import DType, Layout, Shape
 from weftline.ops.loops import Access
-from weftline.ops.steps import ANY_INTEGER, Range, Step, kernel_step
+from weftline.ops.steps import ANY_INTEGER, Range, Step, Work, kernel_step, traced_as
 
 if TYPE_CHECKING:
     from weftline.ops.ndarray import NDArray
@@ -26,6 +27,28 @@ class Formula(NamedTuple):
     body: Callable[..., Any]
     inputs: Sequence[DType]
     result: DType
+    may_fail: bool = False  # The body raises, so fusing it would blur which node failed.
+
+
+@dataclasses.dataclass(eq=False, kw_only=True)
+class Mapping(Work):
+    formula: Formula
+    lane: str = "compute"
+
+    @property
+    def fills_either(self) -> bool:
+        return True
+
+    @property
+    def is_copy(self) -> bool:
+        """Whether the result has the very bytes of the input, in the same arrangement."""
+        if self.formula.body is not same or self.inputs[0].weak:
+            return False
+        return self.inputs[0].arrangement == self.result.arrangement
+
+    def step(self) -> Step:
+        formula = self.formula._replace(name=self.name)
+        return mapping_step(formula, self.inputs, self.result, has_out=self.has_out, lane=self.lane)
 
 
 def broadcast_shape(*shapes: Shape) -> Shape:
@@ -85,14 +108,14 @@ def mapping_step(
                 types[at] = layouts.FLOAT64 if compares and type(values[at]) is float else types[at]
         for at, value in enumerate(values):
             if out and exchange.is_array(value) and value is given[at]:
-                values[at] = _private_copy(value._layout).run(value)
+                values[at] = cached_copy_step(value._layout).run(value)
         seen = (*map(exchange.layout_of, values),)
         if seen not in detours:
             changed = formula._replace(inputs=types)
             detours[seen] = mapping_step(changed, seen, result, has_out=has_out)
         return detours[seen].run(*values, *out)
 
-    return kernel_step(
+    step = kernel_step(
         formula.name,
         loops.mapping_kernel(formula.body, written, *read),
         tiling.settings_for(axes),
@@ -104,6 +127,10 @@ def mapping_step(
         detour=detour,
         lane=lane,
     )
+    work = Mapping(
+        name=formula.name, inputs=inputs, result=result, has_out=has_out, formula=formula, lane=lane
+    )
+    return traced_as(work, step)
 
 
 def _range_of(dtype: DType) -> Range:
@@ -141,7 +168,7 @@ def copy_step(
     return mapping_step(formula, [source], result, has_out=has_out, lane=lane)
 
 
-_private_copy = functools.lru_cache(maxsize=256)(copy_step)
+cached_copy_step = functools.lru_cache(maxsize=256)(copy_step)
 
 
 def contiguous_step(source: Layout, dtype: DType | None = None) -> Step:

@@ -11,11 +11,12 @@ import numpy as np
 from weftline import engine
 from weftline.engine import Device
 from weftline.jit import memory
-from weftline.ops import compiled, exchange, indexing
+from weftline.ops import compiled, contexts, exchange, indexing
+from weftline.ops.autograd import keys, tape, walk
 from weftline.ops.core.tasks import NOT_REPLAYED
 from weftline.ops.exchange import NumPyArray
 from weftline.ops.layouts import DType, Layout, Shape, as_device
-from weftline.ops.operators import copying, shapes
+from weftline.ops.operators import copying, creation, shapes
 
 _DLPACK_CPU = 1
 
@@ -28,13 +29,15 @@ class NDArray(compiled.ArrayCarrier):  # type: ignore[misc]
     """
 
     __module__ = "weftline.ops"
-    __slots__ = ("__weakref__",)
+    __slots__ = ("__weakref__", "_history")
     __array_ufunc__ = None  # So that `numpy_array + x` is ours to compute, and does not wait.
     __hash__ = None  # type: ignore[assignment]
 
     if TYPE_CHECKING:
         _layout: Layout
         _holder: object
+        _offset: int
+        _history: tape.Link  # Unset in most.
 
         def __getattr__(self, name: str) -> Any: ...  # `methods.py` adds the operators.
 
@@ -73,8 +76,33 @@ class NDArray(compiled.ArrayCarrier):  # type: ignore[misc]
         """A view with the axes reversed."""
         return shapes.transpose(self)
 
+    @property
+    def grad(self) -> NDArray | None:
+        """The array that `backward` leaves its gradient in, if it has had `attach_grad`."""
+        tape.link_of(self)  # A trace must know that it depends on the answer.
+        leaf = tape.leaf_of(self)
+        return None if leaf is None else leaf.grad
+
+    def attach_grad(self, grad_req: str = "write") -> None:
+        """Give it a `grad` of zeros, which `backward` is to "write", "add" to, or leave "null".
+
+        Whatever history it had is forgotten.
+        """
+        tape.attach(self, contexts.unrecorded(creation.zeros_like, self), grad_req)
+
+    def backward(self, out_grad: Any = None) -> None:
+        """Push the gradients of this recorded result. `out_grad` is its own, by default ones."""
+        walk.backward([self], [out_grad])
+
+    def detach(self) -> NDArray:
+        """A view that is a constant, so that no gradient flows back through it."""
+        view: NDArray = tape.saved(self)
+        view._history = tape.DETACHED
+        return view
+
     def wait_to_read(self) -> None:
         """Wait until its values are there, or raise the failure that kept them away."""
+        _refuse_in_trace()
         engine.wait(self._holder)
         if compiled.awaits_replay(self):
             raise engine.EngineError(NOT_REPLAYED)
@@ -99,6 +127,9 @@ class NDArray(compiled.ArrayCarrier):  # type: ignore[misc]
             return self._copied(self.dtype, other)
         if not isinstance(other, NDArray):
             raise TypeError(f"copyto takes an NDArray or a device, got {type(other).__name__}")
+        if contexts.recording.get():
+            keys.put(other, ..., self)
+            return other
         return copying.assign(self, other)
 
     def to(self, device: Device) -> NDArray:
@@ -114,10 +145,10 @@ class NDArray(compiled.ArrayCarrier):  # type: ignore[misc]
         return shapes.transpose(self, axes[0] if len(axes) == 1 else axes or None)
 
     def __getitem__(self, key: Any) -> NDArray:
-        return indexing.get(self, key)
+        return (keys if contexts.recording.get() else indexing).get(self, key)  # type: ignore[no-any-return]
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        indexing.put(self, key, value)
+        (keys if contexts.recording.get() else indexing).put(self, key, value)
 
     def __len__(self) -> int:
         if not self.ndim:
@@ -162,7 +193,7 @@ class NDArray(compiled.ArrayCarrier):  # type: ignore[misc]
         return np.array(self._values(), dtype)
 
     def __dlpack__(self, **options: Any) -> Any:
-        engine.wait(self._holder, write=True)  # The consumer may change it.
+        engine.wait(self, write=True)  # The consumer may change it.
         return self._values().__dlpack__(**options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
@@ -170,10 +201,12 @@ class NDArray(compiled.ArrayCarrier):  # type: ignore[misc]
 
     @property
     def __engine_var__(self) -> engine.Var | tuple[engine.Var, ...]:
+        _refuse_in_trace()
         holder = self._holder
         return holder if isinstance(holder, engine.Var) else engine.vars_of(holder)
 
     def __engine_array__(self) -> NumPyArray:
+        engine.vars_of(self)  # Which refuses an array of a trace.
         if self._lacks_replay():
             raise engine.EngineError(NOT_REPLAYED)
         return exchange.numpy_view(self)
@@ -208,6 +241,15 @@ class NDArray(compiled.ArrayCarrier):  # type: ignore[misc]
 
     def _copied(self, dtype: Any, device: Device) -> NDArray:
         return copying.transfer(self, dtype, device)
+
+
+def _refuse_in_trace() -> None:
+    if contexts.tracing.get() is not None:
+        raise engine.EngineError(
+            "an array's values cannot be read while a graph is being traced, since they differ "
+            "from run to run. That rules out asnumpy, item, print, `if`, a mask as an index and "
+            "engine.push; use ops.where or a custom operator, or move this out of the function"
+        )
 
 
 memory.pin(compiled.runtime, {"array_type": NDArray})

@@ -11,7 +11,7 @@ from weftline import engine, jit
 from weftline.ops import blas, compiled, layouts, mapping, product_loops, results, storage, tiling
 from weftline.ops.layouts import DType, Layout, Shape
 from weftline.ops.product_loops import Product
-from weftline.ops.steps import Step, settings_of
+from weftline.ops.steps import Call, Step, settings_of
 
 if TYPE_CHECKING:
     from weftline.ops.ndarray import NDArray
@@ -144,12 +144,14 @@ def _blas_step(name: str, a: Layout, b: Layout, result: Layout, out: Layout | No
 def _numpy_step(name: str, a: Layout, b: Layout, result: Layout, out: Layout | None) -> Step:
     """For a NumPy whose BLAS cannot be reached."""
     row, column, whole = _as_row(a), _as_column(b), _Stack(a, b, result).whole
-    options: dict[str, Any] = {"device": result.device, "name": name, "nbytes": result.nbytes}
+    options: dict[str, Any] = {"device": result.device, "nbytes": result.nbytes, "infer": False}
 
-    def run(a: NDArray, b: NDArray) -> NDArray:
+    def run(name: str, a: NDArray, b: NDArray) -> NDArray:
         product = storage.allocate(result)
         views = tuple(map(compiled.view, (row, column, whole), (0, 0, 0), (a, b, product)))
-        engine.push(blas.through_numpy, [a, b], [product], args=views, infer=False, **options)
+        engine.push(blas.through_numpy, [a, b], [product], args=views, name=name, **options)
         return product
 
-    return results.copied_to(out, Step(result, run))
+    return results.copied_to(
+        out, Call(name=name, inputs=(a, b), result=result, function=run).step()
+    )

@@ -234,7 +234,7 @@ def _float_step(
     if all(each.weak for each in parameters):
         return _drawing_step(recipe, result, parameters, out)
     draw = _drawing_step(recipe, result, [NUMBERS[float]] * 2, None).run
-    formula = mapping.Formula(recipe.name, adjust, [result.dtype] * 3, result.dtype)
+    formula = mapping.Formula(recipe.name, adjust, [result.dtype] * 3, result.dtype, may_fail=True)
     step = mapping.mapping_step(
         formula, [result, *parameters], out or result, has_out=out is not None
     )

@@ -44,7 +44,7 @@ def filling_step(
     launch = (name, kernel, settings)
     fresh = kernel_step(*launch, result, inputs, updates_first=updates_first)
     copied = copied_to(out, fresh)
-    if out is None or _arrangement(out) != _arrangement(result):
+    if out is None or out.arrangement != result.arrangement:
         return copied
     return kernel_step(
         *launch, out, inputs, has_out=True, updates_first=updates_first, detour=copied.run
@@ -57,7 +57,3 @@ def copied_to(out: Layout | None, step: Step) -> Step:
     mapping.check_out(out, step.result.shape, step.result.dtype)
     copy = mapping.copy_step(step.result, out, has_out=True).run
     return Step(out, lambda *operands: copy(step.run(*operands[:-1]), operands[-1]))
-
-
-def _arrangement(layout: Layout) -> tuple[DType, Shape]:
-    return layout.dtype, layout.broadcast_strides(layout.shape)

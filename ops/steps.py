@@ -6,14 +6,16 @@ checked, so running it raises nothing but the engine's own refusals.
 
 from __future__ import annotations
 
+import abc
 import ctypes
+import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from weftline import engine
 from weftline.jit import Kernel, memory
-from weftline.ops import compiled, storage
+from weftline.ops import compiled, contexts, storage
 from weftline.ops.core import state
 from weftline.ops.layouts import Layout
 
@@ -31,10 +33,62 @@ class Step(NamedTuple):
     run: Runner  # Takes the operands, and then `out` if the step was made for one.
 
 
+@dataclasses.dataclass(eq=False, kw_only=True)
+class Work(abc.ABC):
+    """What a step pushes, as a graph sees it. A changed copy gives a step that differs likewise."""
+
+    name: str
+    inputs: Sequence[Layout]
+    result: Layout
+    has_out: bool = False
+    updates: Sequence[int] = ()  # The positions of inputs that it also writes.
+
+    @property
+    def fills_either(self) -> bool:
+        """Whether it writes all of its result, and can do so in a new array or in `out`."""
+        return False
+
+    @abc.abstractmethod
+    def step(self) -> Step: ...
+
+
+@dataclasses.dataclass(eq=False, kw_only=True)
+class Launch(Work):
+    """A kernel that a graph cannot see into."""
+
+    kernel: Kernel
+    settings: Any
+    is_partial: bool
+    detour: Runner | None
+
+    @property
+    def fills_either(self) -> bool:
+        return not self.is_partial
+
+    def step(self) -> Step:
+        return kernel_step(
+            *(self.name, self.kernel, self.settings, self.result, self.inputs),
+            has_out=self.has_out,
+            is_partial=self.is_partial,
+            updates_first=bool(self.updates),
+            detour=self.detour,
+        )
+
+
+@dataclasses.dataclass(eq=False, kw_only=True)
+class Call(Work):
+    """`function(name, *operands)`, which gives the result. A graph never merges two of these."""
+
+    function: Runner
+
+    def step(self) -> Step:
+        return traced_as(self, Step(self.result, functools.partial(self.function, self.name)))
+
+
 class _Plan(memory.carrier(state.Plan)):  # type: ignore[misc]
     """It holds the objects that its struct borrows."""
 
-    __slots__ = ("held",)
+    __slots__ = ("held", "work")
 
 
 def view_step(result: Layout, offset: int = 0) -> Step:
@@ -47,6 +101,27 @@ def chain(first: Step, *rest: Step) -> Step:
         return first
     run_first, (result, run_rest) = first.run, chain(*rest)
     return Step(result, lambda *operands: run_rest(run_first(*operands)))
+
+
+def traced_as(work: Work, step: Step) -> Step:
+    """The same step, which a trace takes for this one piece of work, whatever it pushes."""
+    plan = getattr(step.run, "__self__", None)
+    if isinstance(plan, _Plan):
+        plan.work, memory.payload(state.Plan, plan).work = work, id(work)
+        return step
+
+    def run(*operands: Any) -> NDArray:
+        trace = contexts.tracing.get()
+        return step.run(*operands) if trace is None else trace(work, *operands)
+
+    return Step(step.result, run)
+
+
+def allocating_step(name: str, result: Layout) -> Step:
+    """A new array that has no value yet."""
+    return Call(
+        name=name, inputs=(), result=result, function=lambda _: storage.allocate(result)
+    ).step()
 
 
 def kernel_step(
@@ -93,7 +168,18 @@ def kernel_step(
     for each, layout, allowed in zip(bounds, [result, *inputs], ranges, strict=True):
         each.least, each.most = allowed if layout.weak else layout.span
     plan.bounds = ctypes.addressof(bounds)
-    return Step(result, compiled.launcher.bound_to(owner))
+    work = Launch(
+        name=name,
+        inputs=inputs,
+        result=result,
+        has_out=has_out,
+        updates=(0,) * updates_first,
+        kernel=kernel,
+        settings=settings,
+        is_partial=is_partial,
+        detour=detour,
+    )
+    return traced_as(work, Step(result, compiled.launcher.bound_to(owner)))
 
 
 def settings_of(struct: type, **fields: object) -> Any:

@@ -15,6 +15,7 @@ from weftline.ops.steps import settings_of
 # pieces to be shared among threads.
 _SMALLEST_PIECE, _LARGEST_PIECE, _PIECES_WANTED = 2048, 32768, 16
 TRANSPOSED_AREA, _TRANSPOSED_COLUMNS = 8192, 128
+LONGEST_FOLDED_ROW = 2048
 _FEW_COLUMNS = 8  # Too few for a vector, so the inner loop is better spent on another axis.
 _FEW_ELEMENTS = 256
 
@@ -24,6 +25,7 @@ class Axis:
     length: int
     strides: Shape  # One for each operand, the result's first.
     tile: int = 1
+    leap: int | None = None  # Of the result from tile to tile, if its stride does not say that.
 
 
 def result_order(shape: Shape, strides: Sequence[Shape]) -> list[int]:
@@ -56,11 +58,15 @@ def collapse(shape: Shape, strides: Sequence[Shape]) -> list[Axis]:
     return axes
 
 
+def collapse_in(order: Sequence[int], shape: Shape, strides: Sequence[Shape]) -> list[Axis]:
+    """As `collapse`, with the axes in this order, outermost first."""
+    return collapse(_pick(shape, order), [_pick(each, order) for each in strides])
+
+
 def cut(shape: Shape, strides: Sequence[Shape], itemsizes: Sequence[int]) -> list[Axis]:
     """The columns, the rows and then any other axes, in whatever order is fastest."""
     order = sorted(range(len(shape)), key=lambda axis: -abs(strides[0][axis]))
-    axes = collapse(_pick(shape, order), [_pick(each, order) for each in strides])
-    columns, *others = _at_least_two(axes, itemsizes)
+    columns, *others = _at_least_two(collapse_in(order, shape, strides), itemsizes)
     area = _area(math.prod(shape))
     rows = _transposed_axis(columns, others)
     if rows is not None and columns.length >= _FEW_COLUMNS:
@@ -90,6 +96,7 @@ def settings_for(axes: Sequence[Axis]) -> Any:
     for target, axis in zip(laid_out, axes, strict=True):
         target.length, target.tile = axis.length, axis.tile
         target.tiles = -(-axis.length // axis.tile)
+        target.leap = axis.tile * axis.strides[0] if axis.leap is None else axis.leap
         target.strides[: len(axis.strides)] = axis.strides
     tiling = settings_of(
         pieces.Tiling,

@@ -59,11 +59,12 @@ def allocate(owner: PyObject, passed: Pointer[PyObject], count: i64) -> Maybe:
 
 @function
 def view(owner: PyObject, passed: Pointer[PyObject], count: i64) -> Maybe:
-    """The builtin `(layout, bytes to add to the offset, array)`."""
+    """The builtin `(layout, bytes to add to the offset, array[, a holder of its own])`."""
     if not is_array(owner, passed[2]):
         return None
     base = state_of(passed[2])
-    array = assemble(py.type_of(passed[2]), blocks.use(base.block), passed[0], base.holder)
+    holder = passed[3] if count > 3 else base.holder
+    array = assemble(py.type_of(passed[2]), blocks.use(base.block), passed[0], holder)
     if array is not None:
         state_of(array).offset = base.offset + py.as_integer(passed[1])
     return array

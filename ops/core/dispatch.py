@@ -21,6 +21,8 @@ from weftline.ops.core.state import MOST_OPERANDS, Operator, Runtime
 @function
 def call(owner: PyObject, passed: Pointer[PyObject], count: i64, keywords: Maybe) -> Maybe:
     operator, total, has_out = cast(Operator, py.payload_of(owner)), count, False
+    if current(operator.runtime, operator.runtime.recording) is not None:
+        return py.PyObject_Vectorcall(operator.record, passed, count, keywords)
     if keywords is not None and py.PyTuple_Size(keywords) != 0:
         total += py.PyTuple_Size(keywords)
         has_out = py.PyTuple_GetItem(keywords, total - count - 1) is operator.runtime.out_name
@@ -38,6 +40,13 @@ def call(owner: PyObject, passed: Pointer[PyObject], count: i64, keywords: Maybe
     result = py.PyObject_Vectorcall(runner, operands, used, None)
     py.Py_DecRef(runner)
     return result
+
+
+@function
+def current(runtime: Runtime, variable: PyObject) -> Maybe:
+    """The value of a context variable, unless that is None."""
+    value = py.value_of(variable)
+    return None if value is runtime.none else value
 
 
 @function

@@ -8,7 +8,7 @@ from weftline.jit import cpython as py
 from weftline.jit import function
 from weftline.jit.cpython import Maybe, PyObject
 from weftline.jit.lowlevel import Inline, Pointer, bitcast, i32, i64, sizeof, stack_array
-from weftline.ops.core import arrays, blocks
+from weftline.ops.core import arrays, blocks, dispatch
 from weftline.ops.core.state import OWN_SLOTS, Array, Bounds, Bytes, Plan, Runtime, Slot, Task
 
 _MOST_OPTIONS = 8
@@ -22,6 +22,9 @@ def launch(owner: PyObject, operands: Pointer[PyObject], count: i64) -> Maybe:
     plan = cast(Plan, py.payload_of(owner))
     if not suits(plan, operands):
         return py.PyObject_Vectorcall(plan.detour, operands, count, None)
+    trace = dispatch.current(plan.runtime, plan.runtime.tracing)
+    if trace is not None:
+        return tell(trace, plan, operands, count)
     if plan.has_out:
         result: Maybe = py.retain(operands[plan.inputs])
     else:
@@ -37,6 +40,15 @@ def launch(owner: PyObject, operands: Pointer[PyObject], count: i64) -> Maybe:
     py.Py_DecRef(carrier)
     py.Py_DecRef(result)
     return None
+
+
+@function
+def tell(trace: PyObject, plan: Plan, operands: Pointer[PyObject], count: i64) -> Maybe:
+    """`trace(plan.work, *operands)`"""
+    bound = py.PyMethod_New(trace, plan.work)
+    result = None if bound is None else py.PyObject_Vectorcall(bound, operands, count, None)
+    py.Py_DecRef(bound)
+    return result
 
 
 @function

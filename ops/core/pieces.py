@@ -13,6 +13,7 @@ class Axis(Struct):
     length: i64
     tile: i64  # The most indices in one piece.
     tiles: i64
+    leap: i64  # How far the result moves from one tile to the next.
     strides: Annotated[Pointer[i64], Length(MOST_OPERANDS)]  # In the order of the slots.
 
 
@@ -37,7 +38,8 @@ def locate(task: Task, piece: i64, starts: Pointer[Bytes]) -> tuple[i64, i64]:
         if axis.tiles > 1:
             piece, index = divmod(piece, axis.tiles)
             first = index * axis.tile
-            for position in range(task.count):
+            starts[0] += index * axis.leap
+            for position in range(1, task.count):
                 starts[position] += first * axis.strides[position]
             if number == 0:
                 columns = min(columns, axis.length - first)

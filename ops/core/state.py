@@ -12,7 +12,7 @@ from typing import Annotated, TypeAlias
 from weftline.jit.cpython import Maybe, PyObject
 from weftline.jit.lowlevel import Atomic, Inline, Length, Pointer, Struct, i32, i64, u8
 
-MOST_OPERANDS = 8  # Of an elementwise loop or an operator of fixed arity, with the result.
+MOST_OPERANDS = 24  # Of an elementwise loop or an operator of fixed arity, with the result.
 OWN_SLOTS = 4
 SIZE_CLASSES = 192
 
@@ -80,6 +80,7 @@ class Plan(Struct):
     may_overwrite: bool  # The result may be an input, laid out in just the same way.
     bounds: Pointer[Inline[Bounds]]  # In the order of the slots.
     detour: PyObject  # Takes the operands instead if they are out of bounds, or overlap the result.
+    work: PyObject  # What a trace is told in place of the push. See `steps.Work`.
 
 
 class Slot(Struct):
@@ -111,6 +112,7 @@ class Operator(Struct):
     arity: i64
     runners: PyObject  # See `dispatch.py`.
     resolve: PyObject
+    record: PyObject  # Takes every call while autograd is recording.
 
 
 class Runtime(Struct):
@@ -130,6 +132,8 @@ class Runtime(Struct):
     push: PyObject
     empty_var: PyObject
     capturing: PyObject
+    recording: PyObject  # These two are the variables of `contexts.py`.
+    tracing: PyObject
 
     # Kernels call these through pointers, so that each need not compile them again.
     open_task: Callable[[Task], i64]

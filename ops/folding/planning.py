@@ -1,5 +1,6 @@
 """The steps of a reduction over any axes of any layout."""
 
+import dataclasses
 from collections.abc import Collection
 
 from weftline.ops import layouts
@@ -7,7 +8,7 @@ from weftline.ops.folding import columns, frames, rows
 from weftline.ops.folding.folds import Fold
 from weftline.ops.folding.frames import Frame
 from weftline.ops.layouts import INT64, Layout
-from weftline.ops.steps import Step, chain, kernel_step
+from weftline.ops.steps import Step, Work, chain, kernel_step, traced_as
 
 # Up to the first length one push does it all. Beyond it, chunks have the second.
 _LONGEST_ROW, _ROW_CHUNK = 16384, 8192
@@ -16,8 +17,36 @@ _NARROWEST_SPAN = 256  # Narrower rows are taken several abreast.
 _SEARCHED_COLUMNS = 512
 
 
+@dataclasses.dataclass(eq=False, kw_only=True)
+class Reduction(Work):
+    fold: Fold
+    axes: Collection[int]
+    keepdims: bool
+    divisor: float
+
+    def step(self) -> Step:
+        (a,) = self.inputs
+        return reducing_step(self.name, self.fold, a, self.axes, self.keepdims, self.divisor)
+
+
 def reducing_step(
     name: str, fold: Fold, a: Layout, axes: Collection[int], keepdims: bool, divisor: float = 1
+) -> Step:
+    step = _stages(name, fold, a, axes, keepdims, divisor)
+    work = Reduction(
+        name=name,
+        inputs=[a],
+        result=step.result,
+        fold=fold,
+        axes=axes,
+        keepdims=keepdims,
+        divisor=divisor,
+    )
+    return traced_as(work, step)
+
+
+def _stages(
+    name: str, fold: Fold, a: Layout, axes: Collection[int], keepdims: bool, divisor: float
 ) -> Step:
     frame = frames.frame_of(a, axes)
     if frame is not None:
@@ -26,10 +55,10 @@ def reducing_step(
     runs = frames.runs_of(a, axes)
     along = [run for run in runs if run.is_reduced]
     if len(along) > 1 and frames.frame_of(a, along[-1].axes) is not None:
-        first, fold = reducing_step(name, fold.opening, a, along[-1].axes, True), fold.closing
+        first, fold = _stages(name, fold.opening, a, along[-1].axes, True, 1), fold.closing
     else:
         first = frames.packing_step(a)
-    return chain(first, reducing_step(name, fold, first.result, axes, keepdims, divisor))
+    return chain(first, _stages(name, fold, first.result, axes, keepdims, divisor))
 
 
 def _levels(name: str, fold: Fold, frame: Frame, a: Layout, result: Layout, divisor: float) -> Step:

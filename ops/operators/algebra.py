@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from weftline import jit
+from weftline import jit, ops
 from weftline.ops import mapping
 from weftline.ops.declaration import declare
 from weftline.ops.layouts import Layout, as_integers
@@ -16,7 +16,55 @@ from weftline.ops.products import product_step
 from weftline.ops.steps import Step, chain, view_step
 
 
-@declare(2, syntax="matmul")
+def _matmul_by_first(g: Any, x2: Any, layouts: Sequence[Layout]) -> Any:
+    return _as_matrices(g, *layouts) @ (x2[None] if x2.ndim == 1 else _swapped(x2))
+
+
+def _matmul_by_second(g: Any, x1: Any, layouts: Sequence[Layout]) -> Any:
+    if layouts[1].ndim <= 2:  # One product, in place of a stack of them and its sum.
+        return _dot_by_second(g, x1, layouts)
+    return (x1[:, None] if x1.ndim == 1 else _swapped(x1)) @ _as_matrices(g, *layouts)
+
+
+def _as_matrices(g: Any, x1: Layout, x2: Layout) -> Any:
+    """With the axes that a product drops for a vector."""
+    g = g[..., None] if x2.ndim == 1 else g
+    return g[..., None, :] if x1.ndim == 1 else g
+
+
+def _swapped(x: Any) -> Any:
+    return x.transpose((*range(x.ndim - 2), x.ndim - 1, x.ndim - 2))
+
+
+def _dot_by_first(g: Any, b: Any, layouts: Sequence[Layout]) -> Any:
+    if not (layouts[0].ndim and b.ndim):
+        return g * b
+    return _tensordot_by_first(g, b, layouts, (-1, max(b.ndim - 2, 0)))
+
+
+def _dot_by_second(g: Any, a: Any, layouts: Sequence[Layout]) -> Any:
+    if not (a.ndim and layouts[1].ndim):
+        return g * a
+    return _tensordot_by_second(g, a, layouts, (-1, max(layouts[1].ndim - 2, 0)))
+
+
+def _tensordot_by_first(g: Any, b: Any, layouts: Sequence[Layout], axes: Any) -> Any:
+    a_axes, b_axes = _paired_axes(layouts[0], layouts[1], axes)
+    a_rest, b_rest = _others(layouts[0], a_axes), _others(b, b_axes)
+    product = tensordot(g, b, (tuple(range(len(a_rest), g.ndim)), b_rest))
+    order = [*a_rest, *(a_axes[b_axes.index(axis)] for axis in sorted(b_axes))]
+    return ops.transpose(product, tuple(map(order.index, range(len(order)))))
+
+
+def _tensordot_by_second(g: Any, a: Any, layouts: Sequence[Layout], axes: Any) -> Any:
+    a_axes, b_axes = _paired_axes(layouts[0], layouts[1], axes)
+    a_rest, b_rest = _others(a, a_axes), _others(layouts[1], b_axes)
+    product = tensordot(a, g, (a_rest, tuple(range(len(a_rest)))))
+    order = [*(b_axes[a_axes.index(axis)] for axis in sorted(a_axes)), *b_rest]
+    return ops.transpose(product, tuple(map(order.index, range(len(order)))))
+
+
+@declare(2, syntax="matmul", gradient=[_matmul_by_first, _matmul_by_second])
 def matmul(x1: Layout, x2: Layout, *, out: Layout | None = None) -> Step:
     """`x1 @ x2`: the last two axes are matrices, and any before them broadcast."""
     if not (x1.ndim and x2.ndim):
@@ -27,7 +75,7 @@ def matmul(x1: Layout, x2: Layout, *, out: Layout | None = None) -> Step:
     return product_step("matmul", x1, x2, shape, out)
 
 
-@declare(2, method=True)
+@declare(2, method=True, gradient=[_dot_by_first, _dot_by_second])
 def dot(a: Layout, b: Layout, out: Layout | None = None) -> Step:
     """The sum of products along the last axis of `a` and the last but one, or only, of `b`."""
     if not (a.ndim and b.ndim):
@@ -39,20 +87,28 @@ def dot(a: Layout, b: Layout, out: Layout | None = None) -> Step:
     return product_step("dot", a, b, (*a.shape[:-1], *b.shape[1:]), out)
 
 
-@declare(2, sample={"axes": 1})
+@declare(2, sample={"axes": 1}, gradient=[_tensordot_by_first, _tensordot_by_second])
 def tensordot(a: Layout, b: Layout, axes: Any = 2, *, out: Layout | None = None) -> Step:
     """The sum of products along pairs of axes: two lists, or the last n of `a` and first of `b`."""
+    return _contraction_step("tensordot", a, b, *_paired_axes(a, b, axes), out)
+
+
+def _paired_axes(a: Layout, b: Layout, axes: Any) -> tuple[Sequence[int], Sequence[int]]:
     if not isinstance(axes, Iterable):
         count = operator.index(axes)
         axes = range(-count, 0), range(count)
     a_given, b_given = map(as_integers, axes)
     if len(a_given) != len(b_given):
         raise ValueError(f"the axes {a_given} and {b_given} do not make pairs")
-    return _contraction_step("tensordot", a, b, _axes_of(a, a_given), _axes_of(b, b_given), out)
+    return _axes_of(a, a_given), _axes_of(b, b_given)
 
 
 def _axes_of(x: Layout, given: Sequence[int]) -> Sequence[int]:
     return np.lib.array_utils.normalize_axis_tuple(given, x.ndim)
+
+
+def _others(x: Layout, axes: Sequence[int]) -> Sequence[int]:
+    return tuple(axis for axis in range(x.ndim) if axis not in axes)
 
 
 def _check_lengths(a: Layout, b: Layout, a_axes: Sequence[int], b_axes: Sequence[int]) -> None:
@@ -73,8 +129,7 @@ def _contraction_step(
     out: Layout | None,
 ) -> Step:
     _check_lengths(a, b, a_axes, b_axes)
-    a_rest = [axis for axis in range(a.ndim) if axis not in a_axes]
-    b_rest = [axis for axis in range(b.ndim) if axis not in b_axes]
+    a_rest, b_rest = _others(a, a_axes), _others(b, b_axes)
     left, right = _matrix_step(a, a_rest, a_axes), _matrix_step(b, b_axes, b_rest)
     shape = (*(a.shape[axis] for axis in a_rest), *(b.shape[axis] for axis in b_rest))
     step = product_step(name, left.result, right.result, shape, out)

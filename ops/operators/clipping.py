@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from weftline import jit
+from weftline import jit, ops
 from weftline.jit.lowlevel import select
 from weftline.ops import exchange, layouts
 from weftline.ops.declaration import declare
@@ -17,7 +17,11 @@ def _common_type(*inputs: Layout) -> list[DType]:
     return [promote(*inputs)] * (len(inputs) + 1)
 
 
-@elementwise(_common_type, reference=lambda x: np.maximum(x, np.result_type(x).type(0)))
+@elementwise(
+    _common_type,
+    reference=lambda x: np.maximum(x, np.result_type(x).type(0)),
+    gradient=[lambda g, y: ops.where(y > 0, g, 0)],
+)
 def relu(x: Any) -> Any:
     """`maximum(x, 0)`, in the same dtype."""
     return select(x <= 0, type(x)(0), x)
@@ -43,7 +47,25 @@ def _between(x: Any, low: Any, high: Any) -> Any:
     return _at_most(_at_least(x, low), high)
 
 
-@declare(3, method=True, takes_numbers=True, sample={"min": 0.25, "max": 0.75})
+def _where_unclipped(g: Any, a: Any, y: Any) -> Any:
+    return ops.where(y == a, g, 0)
+
+
+def _where_raised(g: Any, a: Any, min: Any, y: Any) -> Any:
+    return ops.where((y != a) & (y == min), g, 0)
+
+
+def _where_lowered(g: Any, a: Any, min: Any, y: Any) -> Any:
+    return ops.where((y != a) if min is None else (y != a) & (y != min), g, 0)
+
+
+@declare(
+    3,
+    method=True,
+    takes_numbers=True,
+    sample={"min": 0.25, "max": 0.75},
+    gradient=[_where_unclipped, _where_raised, _where_lowered],
+)
 def clip(
     a: Layout, min: Layout | None = None, max: Layout | None = None, *, out: Layout | None = None
 ) -> Step:

@@ -8,7 +8,7 @@ from weftline.ops.layouts import Layout, as_device, as_dtype
 from weftline.ops.steps import Step, view_step
 
 
-@declare(1, method=True)
+@declare(1, method=True, gradient=[lambda g: g])
 def copy(a: Layout, *, out: Layout | None = None) -> Step:
     """A new array with the same elements, in C order."""
     if out is None:
@@ -17,13 +17,19 @@ def copy(a: Layout, *, out: Layout | None = None) -> Step:
     return mapping.copy_step(a, out, has_out=True)
 
 
-@declare(1, method=True, sample={"dtype": "int32"}, reference=lambda a, dtype: a.astype(dtype))
+@declare(
+    1,
+    method=True,
+    sample={"dtype": "int32"},
+    reference=lambda a, dtype: a.astype(dtype),
+    gradient=[lambda g: g],
+)
 def astype(a: Layout, dtype: Any) -> Step:
     """A copy with another dtype. Floats are cut off towards zero, and integers wrap."""
     return mapping.copy_step(a, mapping.result_layout([a], as_dtype(dtype)), name="astype")
 
 
-@declare(1, name="_transfer", takes_out=False)
+@declare(1, name="_transfer", takes_out=False, gradient=[lambda g: g])
 def transfer(a: Layout, dtype: Any, device: object) -> Step:
     return mapping.copy_step(a, layouts.dense(a.shape, as_dtype(dtype), as_device(device)))
 

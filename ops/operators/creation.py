@@ -11,13 +11,14 @@ import numpy as np
 
 from weftline import jit
 from weftline.jit.lowlevel import Pointer, Struct, costs, fixed_kernel, i64, independent
-from weftline.ops import exchange, layouts, mapping, results, storage
+from weftline.ops import exchange, layouts, mapping, results
+from weftline.ops.autograd.calls import ZERO
 from weftline.ops.core.state import Task
 from weftline.ops.core.tasks import begin, end
 from weftline.ops.declaration import as_operand, declare, declare_wrapper
 from weftline.ops.layouts import FLOAT32, DType, Layout, as_shape
 from weftline.ops.operators import copying
-from weftline.ops.steps import Step, settings_of
+from weftline.ops.steps import Step, allocating_step, settings_of
 
 if TYPE_CHECKING:
     from weftline.ops.ndarray import NDArray
@@ -28,8 +29,7 @@ _SAMPLE = {"shape": (1024, 1024)}
 @declare(0, takes_out=False, sample=_SAMPLE)
 def empty(shape: Any, dtype: Any = None, order: str = "C", *, device: object = None) -> Step:
     """A new array whose elements are whatever its memory held."""
-    result = _new(shape, dtype, order, device, None)
-    return Step(result, functools.partial(storage.allocate, result))
+    return allocating_step("empty", _new(shape, dtype, order, device, None))
 
 
 @declare(0, sample=_SAMPLE)
@@ -72,7 +72,7 @@ def full(
     return _full(_as_fill(fill_value, dtype, out), shape, dtype, order, device, out=out)
 
 
-@declare(1, name="_full", takes_numbers=True)
+@declare(1, name="_full", takes_numbers=True, gradient=[lambda g: g])
 def _full(
     fill: Layout, shape: Any, dtype: Any, order: str, device: Any, out: Layout | None = None
 ) -> Step:
@@ -82,16 +82,16 @@ def _full(
     return _fill_step("full", fill, _new(shape, dtype, order, device, out), out)
 
 
-@declare(1, takes_out=False)
+@declare(1, takes_out=False, gradient=ZERO)
 def empty_like(
     prototype: Layout, dtype: Any = None, order: str = "K", *, shape: Any = None, device: Any = None
 ) -> Step:
     """As `empty`, with another array's shape, dtype, order and device by default."""
     result = _like(prototype, dtype, order, shape, device, None)
-    return Step(result, lambda prototype: storage.allocate(result))
+    return _without_first(allocating_step("empty_like", result))
 
 
-@declare(1)
+@declare(1, gradient=ZERO)
 def zeros_like(
     a: Layout,
     dtype: Any = None,
@@ -106,7 +106,7 @@ def zeros_like(
     return _without_first(_constant_step("zeros_like", False, result, out))
 
 
-@declare(1)
+@declare(1, gradient=ZERO)
 def ones_like(
     a: Layout,
     dtype: Any = None,
@@ -138,7 +138,7 @@ def full_like(
     return _full_like(a, fill, dtype, order, shape, device, out=out)
 
 
-@declare(2, name="_full_like", takes_numbers=True)
+@declare(2, name="_full_like", takes_numbers=True, gradient=[None, lambda g: g])
 def _full_like(
     a: Layout,
     fill: Layout,

@@ -34,7 +34,20 @@ class Joint(Struct):
     borders: Pointer[i64]  # Input `i` has the columns from `borders[i]` to `borders[i + 1]`.
 
 
-@declare(SEQUENCE, sample=_SAMPLE)
+def _cut_apart(g: Any, layouts: Sequence[Layout], axis: int | None) -> list[Any]:
+    lengths = (each.size if axis is None else each.shape[axis] for each in layouts)
+    before = (slice(None),) * ((axis or 0) % g.ndim)
+    spans = itertools.pairwise([0, *itertools.accumulate(lengths)])
+    parts = (g[(*before, slice(*span))] for span in spans)
+    return [part.reshape(each.shape) for part, each in zip(parts, layouts, strict=True)]
+
+
+def _unstacked(g: Any, axis: int) -> list[Any]:
+    before = (slice(None),) * (axis % g.ndim)
+    return [g[(*before, at, ...)] for at in range(g.shape[axis])]
+
+
+@declare(SEQUENCE, sample=_SAMPLE, gradient=[_cut_apart])
 def concatenate(arrays: Sequence[Layout], axis: int | None = 0) -> Step:
     """The arrays joined along an axis that they have, or flattened and joined."""
     if axis is None:
@@ -44,7 +57,7 @@ def concatenate(arrays: Sequence[Layout], axis: int | None = 0) -> Step:
     return _join("concatenate", arrays, [each.shape for each in arrays], operator.index(axis))
 
 
-@declare(SEQUENCE, sample=_SAMPLE)
+@declare(SEQUENCE, sample=_SAMPLE, gradient=[_unstacked])
 def stack(arrays: Sequence[Layout], axis: int = 0) -> Step:
     """Arrays of one shape, joined along a new axis."""
     if len({each.shape for each in arrays}) > 1:

@@ -113,7 +113,14 @@ def _choice_types(condition: Layout, x: Layout, y: Layout) -> list[DType]:
     return [BOOL, *[promote(x, y)] * 3]
 
 
-@elementwise(_choice_types)
+@elementwise(
+    _choice_types,
+    gradient=[
+        None,
+        lambda g, condition: where(condition, g, 0),
+        lambda g, condition: where(condition, 0, g),
+    ],
+)
 def where(condition: Any, x: Any, y: Any) -> Any:
     """`x` where the condition is true, and `y` elsewhere."""
     return select(condition, x, y)

@@ -5,55 +5,65 @@ from typing import Any
 
 import numpy as np
 
+from weftline import ops
 from weftline.jit import lowlevel
 from weftline.jit.lowlevel import select
 from weftline.jit.vectormath import trigonometry
+from weftline.ops.autograd.calls import ZERO
 from weftline.ops.elementwise import elementwise
 
 
-@elementwise(np.sqrt)
+@elementwise(np.sqrt, gradient=[lambda g, y: g / (2 * y)])
 def sqrt(x: Any) -> Any:
     """The square root, or NaN for a negative number."""
     return math.sqrt(x)
 
 
-@elementwise(np.exp)
+@elementwise(np.exp, gradient=[lambda g, y: g * y])
 def exp(x: Any) -> Any:
     """`e ** x`."""
     return math.exp(x)
 
 
-@elementwise(np.expm1)
+@elementwise(np.expm1, gradient=[lambda g, x: g * exp(x)])
 def expm1(x: Any) -> Any:
     """`exp(x) - 1`, accurate near zero."""
     return math.expm1(x)
 
 
-@elementwise(np.log)
+@elementwise(np.log, gradient=[lambda g, x: g / x])
 def log(x: Any) -> Any:
     """The natural logarithm."""
     return math.log(x)
 
 
-@elementwise(np.log1p)
+@elementwise(np.log1p, gradient=[lambda g, x: g / (1 + x)])
 def log1p(x: Any) -> Any:
     """`log(1 + x)`, accurate near zero."""
     return math.log1p(x)
 
 
-@elementwise(np.sin, shortcut=(trigonometry.is_near, trigonometry.near_sin))
+@elementwise(
+    np.sin,
+    shortcut=(trigonometry.is_near, trigonometry.near_sin),
+    gradient=[lambda g, x: g * ops.cos(x)],
+)
 def sin(x: Any) -> Any:
     """The sine of an angle in radians."""
     return trigonometry.sin(x)
 
 
-@elementwise(np.cos, shortcut=(trigonometry.is_near, trigonometry.near_cos))
+@elementwise(
+    np.cos,
+    shortcut=(trigonometry.is_near, trigonometry.near_cos),
+    gradient=[lambda g, x: -g * sin(x)],
+)
 def cos(x: Any) -> Any:
     """The cosine of an angle in radians."""
     return trigonometry.cos(x)
 
 
-@elementwise(np.tanh)
+@elementwise(np.tanh, gradient=[lambda g, y: g * ((1 - y) * (1 + y))])
 def tanh(x: Any) -> Any:
     """The hyperbolic tangent."""
     return math.tanh(x)
@@ -65,26 +75,26 @@ def _numpy_sigmoid(x: Any) -> Any:
     return np.where(x < 0, small, 1) / (1 + small)
 
 
-@elementwise(np.exp, reference=_numpy_sigmoid)
+@elementwise(np.exp, reference=_numpy_sigmoid, gradient=[lambda g, y: g * (y * (1 - y))])
 def sigmoid(x: Any) -> Any:
     """`1 / (1 + exp(-x))`, accurate in both tails."""
     small = math.exp(-abs(x))
     return select(x < 0, small, 1) / (1 + small)
 
 
-@elementwise(np.floor)
+@elementwise(np.floor, gradient=ZERO)
 def floor(x: Any) -> Any:
     """Rounded down, in the same dtype."""
     return lowlevel.floor(x)
 
 
-@elementwise(np.ceil)
+@elementwise(np.ceil, gradient=ZERO)
 def ceil(x: Any) -> Any:
     """Rounded up, in the same dtype."""
     return lowlevel.ceil(x)
 
 
-@elementwise(np.rint)
+@elementwise(np.rint, gradient=ZERO)
 def rint(x: Any) -> Any:
     """The nearest whole number as a float. A tie goes to the even one."""
     return lowlevel.rint(x)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from weftline import jit
+from weftline import jit, ops
 from weftline.jit.lowlevel import select
 from weftline.jit.vectormath import powers
 from weftline.ops.declaration import declare
@@ -70,13 +70,26 @@ _CHEAPER: dict[float, Callable[..., Any]] = {
 }
 
 
-@declare(2, syntax="pow", takes_numbers=True)
+def _by_base(g: Any, x1: Any, x2: Any) -> Any:
+    """`x ** 0` is flat even at 0."""
+    if not isinstance(x2, ops.NDArray):
+        return g * x2 * x1 ** (x2 - 1) if x2 else ops.zeros_like(g)
+    return ops.where(x2 == 0, 0, g * x2 * x1 ** (x2.astype(g.dtype) - 1))
+
+
+def _by_exponent(g: Any, x1: Any, x2: Any, y: Any) -> Any:
+    base = ops.full_like(g, x1)
+    return ops.where((base == 0) & (x2 >= 0), 0, g * y * ops.log(base))
+
+
+@declare(2, syntax="pow", takes_numbers=True, gradient=[_by_base, _by_exponent])
 def power(x1: Layout, x2: Layout, *, out: Layout | None = None) -> Step:
     """`x1 ** x2`. An integer to a negative integer power is a `ValueError`."""
 
     @functools.cache
     def step_for(body: Callable[..., Any]) -> Step:
-        return elementwise_step("power", body, _TYPES, [x1, x2], out)
+        may_fail = body is _integer_power
+        return elementwise_step("power", body, _TYPES, [x1, x2], out, may_fail=may_fail)
 
     is_float = None not in (x1, x2) and _TYPES(x1, x2)[-1].kind == "f"
     general = powers.power if is_float else _integer_power

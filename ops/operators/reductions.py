@@ -6,24 +6,18 @@ import operator
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+from numpy.lib.array_utils import normalize_axis_index
 
 from weftline import jit
 from weftline.ops import mapping
 from weftline.ops.declaration import declare
-from weftline.ops.folding import folds, planning
+from weftline.ops.folding import folds, planning, spreading
 from weftline.ops.folding.folds import Fold
-from weftline.ops.layouts import BOOL, FLOAT64, INT64, DType, Layout, Shape, as_dtype
+from weftline.ops.layouts import BOOL, FLOAT64, INT64, DType, Layout, Shape, as_dtype, axes_of
 from weftline.ops.operators import shapes
 from weftline.ops.steps import Step, chain, view_step
 
 _ROWS = {"axis": 1}
-
-
-def axes_of(a: Layout, axis: Any) -> Shape:
-    if axis is None or (a.ndim == 0 and not isinstance(axis, tuple) and axis in (0, -1)):
-        return tuple(range(a.ndim))
-    return normalize_axis_tuple(axis, a.ndim)
 
 
 def total_type(a: Layout, dtype: Any) -> DType:
@@ -41,13 +35,13 @@ def _reduce(name: str, combine: Any, a: Layout, axis: Any, keepdims: bool, dtype
     return planning.reducing_step(name, fold, a, axes_of(a, axis), keepdims)
 
 
-@declare(1, method=True, sample=_ROWS)
+@declare(1, method=True, sample=_ROWS, gradient=[spreading.of_sum])
 def sum(a: Layout, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Step:
     """The sum. Floats are added pairwise."""
     return _reduce("sum", folds.add, a, axis, keepdims, total_type(a, dtype))
 
 
-@declare(1, method=True, sample=_ROWS)
+@declare(1, method=True, sample=_ROWS, gradient=[spreading.of_product])
 def prod(a: Layout, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Step:
     """The product."""
     return _reduce("prod", folds.multiply, a, axis, keepdims, total_type(a, dtype))
@@ -65,14 +59,14 @@ def all(a: Layout, axis: Any = None, *, keepdims: bool = False) -> Step:
     return _reduce("all", folds.lesser, a, axis, keepdims, BOOL)
 
 
-@declare(1, method=True, sample=_ROWS)
+@declare(1, method=True, sample=_ROWS, gradient=[spreading.of_extreme])
 def max(a: Layout, axis: Any = None, *, keepdims: bool = False) -> Step:
     """The greatest element, or NaN if there is one."""
     _refuse_empty(a, axes_of(a, axis))
     return _reduce("max", folds.greater, a, axis, keepdims, a.native_dtype)
 
 
-@declare(1, method=True, sample=_ROWS)
+@declare(1, method=True, sample=_ROWS, gradient=[spreading.of_extreme])
 def min(a: Layout, axis: Any = None, *, keepdims: bool = False) -> Step:
     """The least element, or NaN if there is one."""
     _refuse_empty(a, axes_of(a, axis))
@@ -112,13 +106,13 @@ def _refuse_empty(a: Layout, axes: Shape) -> None:
         raise ValueError("an empty axis has no extreme")
 
 
-@declare(1, method=True, sample=_ROWS)
+@declare(1, method=True, sample=_ROWS, gradient=[spreading.of_mean])
 def mean(a: Layout, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Step:
     """The arithmetic mean. That of integers is a float64."""
     return _average("mean", a, axes_of(a, axis), keepdims, _mean_type(a, dtype))
 
 
-@declare(1, method=True, sample=_ROWS)
+@declare(1, method=True, sample=_ROWS, gradient=[spreading.of_variance])
 def var(
     a: Layout, axis: Any = None, dtype: Any = None, *, ddof: float = 0, keepdims: bool = False
 ) -> Step:
@@ -126,7 +120,7 @@ def var(
     return _variance("var", a, axis, dtype, ddof, keepdims)
 
 
-@declare(1, method=True, sample=_ROWS)
+@declare(1, method=True, sample=_ROWS, gradient=[spreading.of_deviation])
 def std(
     a: Layout, axis: Any = None, dtype: Any = None, *, ddof: float = 0, keepdims: bool = False
 ) -> Step:

@@ -22,7 +22,13 @@ from weftline.ops.steps import Step, chain, kernel_step
 _COLUMNS = 512
 
 
-@declare(1, method=True, sample={"axis": 1})
+def _summed_backwards(g: Any, layout: Layout, axis: int | None) -> Any:
+    axis = (axis or 0) % g.ndim
+    backwards = (*[slice(None)] * axis, slice(None, None, -1))
+    return cumsum(g[backwards], axis)[backwards].reshape(layout.shape)
+
+
+@declare(1, method=True, sample={"axis": 1}, gradient=[_summed_backwards])
 def cumsum(a: Layout, axis: int | None = None, dtype: Any = None) -> Step:
     """The running sums along an axis, or of the flattened array."""
     shape = a.shape if axis is not None and a.ndim else (a.size,)

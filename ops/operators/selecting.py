@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from weftline import jit
+from weftline import jit, ops
 from weftline.jit.lowlevel import checked_index
 from weftline.ops import compiled, exchange, layouts, loops, mapping, tiling
 from weftline.ops.declaration import declare
@@ -22,7 +22,21 @@ if TYPE_CHECKING:
     from weftline.ops.ndarray import NDArray
 
 
-@declare(2, method=True, sample={"data": (1024, 1024), "indices": [*range(0, 1024, 2)], "axis": 0})
+def _put_back(g: Any, layout: Layout, indices: Any, axis: int | None) -> Any:
+    """Each element gets the sum of the gradients of its copies."""
+    shape = (layout.size,) if axis is None or layout.ndim == 0 else layout.shape
+    total, at = ops.zeros(shape, g.dtype, device=g.device), (axis or 0) % len(shape)
+    indices = indices if indices.dtype.kind in "iu" else indices.astype(INT64)
+    scatter(g, total, [indices], (at,), (at,), at, adds=True)
+    return total.reshape(layout.shape)
+
+
+@declare(
+    2,
+    method=True,
+    sample={"data": (1024, 1024), "indices": [*range(0, 1024, 2)], "axis": 0},
+    gradient=[_put_back, None],
+)
 def take(a: Layout, indices: Layout, axis: int | None = None) -> Step:
     """The elements at these indices along an axis, or of the flattened array."""
     if indices.dtype.kind == "f" and indices.size:
@@ -63,6 +77,8 @@ def scatter(
     axes: Shape,
     named_axes: Shape,
     position: int,
+    *,
+    adds: bool = False,
 ) -> None:
     """If an index is out of range, nothing is written."""
     if value is None:
@@ -74,14 +90,18 @@ def scatter(
         source = exchange.array(value, view.dtype, view.device)
     else:  # A copy, since it may overlap the target.
         source = copying.transfer(compiled.view(fitted, 0, value), view.dtype, view.device)
-    _scatter(source, offsets_of(view._layout, indices, axes, named_axes), view, axes, position)
+    offsets = offsets_of(view._layout, indices, axes, named_axes)
+    _scatter(source, offsets, view, axes, position, adds)
 
 
 @declare(3, name="_scatter", takes_out=False)
-def _scatter(source: Layout, offsets: Layout, view: Layout, axes: Shape, position: int) -> Step:
+def _scatter(
+    source: Layout, offsets: Layout, view: Layout, axes: Shape, position: int, adds: bool
+) -> Step:
     target = _spread(view, offsets.shape, axes, position)
     operands = [target, source, _placed(offsets, target, position)]
-    kernel, settings = _loop(loops.scattering_kernel, tiling.in_order, operands)
+    kernel_for = loops.accumulating_kernel if adds else loops.scattering_kernel
+    kernel, settings = _loop(kernel_for, tiling.in_order, operands)
     return kernel_step(
         "assign", kernel, settings, view, [source, offsets], has_out=True, is_partial=True
     )
@@ -105,8 +125,8 @@ def _offset_body(axis: int) -> Callable[..., Any]:
 
 
 def _offsets_step(name: str, indices: Layout, axis: int) -> Step:
-    index_type = np.dtype(np.uint64) if indices.native_dtype == np.uint64 else INT64
-    formula = mapping.Formula(name, _offset_body(axis), [index_type, INT64, INT64], INT64)
+    types = [np.dtype(np.uint64) if indices.native_dtype == np.uint64 else INT64, INT64, INT64]
+    formula = mapping.Formula(name, _offset_body(axis), types, INT64, may_fail=True)
     return mapping.mapping_step(formula, [indices, layouts.NUMBERS[int], layouts.NUMBERS[int]])
 
 

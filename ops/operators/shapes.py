@@ -12,7 +12,13 @@ from weftline.ops.layouts import Layout, Shape, as_integers, as_shape
 from weftline.ops.steps import Step, chain, view_step
 
 
-@declare(1, sample={"shape": (-1,)}, reference=lambda a, shape: a.reshape(shape))
+def _reshaped(g: Any, layout: Layout) -> Any:
+    return g.reshape(layout.shape)
+
+
+@declare(
+    1, sample={"shape": (-1,)}, reference=lambda a, shape: a.reshape(shape), gradient=[_reshaped]
+)
 def reshape(a: Layout, shape: Any) -> Step:
     """The elements in C order, in a shape in which one length may be -1. A view, if it can be."""
     return reshape_step(a, _completed(as_integers(shape), a.size))
@@ -53,7 +59,12 @@ def _strides_of_view(a: Layout, shape: Shape) -> Sequence[int] | None:
     return strides[::-1]
 
 
-@declare(1)
+def _transposed_back(g: Any, axes: Any) -> Any:
+    order = range(g.ndim)[::-1] if axes is None else normalize_axis_tuple(axes, g.ndim)
+    return transpose(g, tuple(map(order.index, range(g.ndim))))
+
+
+@declare(1, gradient=[_transposed_back])
 def transpose(a: Layout, axes: Any = None) -> Step:
     """A view with the axes in this order, by default reversed."""
     order = range(a.ndim)[::-1] if axes is None else normalize_axis_tuple(axes, a.ndim)
@@ -62,7 +73,7 @@ def transpose(a: Layout, axes: Any = None) -> Step:
     return view_step(a.transposed(order))
 
 
-@declare(1, sample={"data": (1024,), "shape": (1024, 1024)})
+@declare(1, sample={"data": (1024,), "shape": (1024, 1024)}, gradient=[lambda g: g])
 def broadcast_to(array: Layout, shape: Any) -> Step:
     """A read-only view that repeats the array to fill a shape."""
     shape = as_shape(shape)
@@ -72,7 +83,7 @@ def broadcast_to(array: Layout, shape: Any) -> Step:
     return view_step(layouts.strided(shape, strides, array.dtype, array.device, is_writable=False))
 
 
-@declare(1, sample={"axis": 0})
+@declare(1, sample={"axis": 0}, gradient=[_reshaped])
 def expand_dims(a: Layout, axis: Any) -> Step:
     """A view with new axes of length 1 at these positions of the result."""
     ndim = a.ndim + len(as_integers(axis))
@@ -80,7 +91,7 @@ def expand_dims(a: Layout, axis: Any) -> Step:
     return reshape_step(a, tuple(1 if at in added else next(lengths) for at in range(ndim)))
 
 
-@declare(1, method=True)
+@declare(1, method=True, gradient=[_reshaped])
 def squeeze(a: Layout, axis: Any = None) -> Step:
     """A view without these axes of length 1, by default without any."""
     single = [at for at, length in enumerate(a.shape) if length == 1]

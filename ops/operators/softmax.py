@@ -6,7 +6,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from weftline import jit
+from weftline import jit, ops
 from weftline.jit.lowlevel import costs, fixed_kernel, independent, sizeof, stack_array
 from weftline.ops import mapping
 from weftline.ops.core.tasks import begin, end
@@ -14,8 +14,7 @@ from weftline.ops.declaration import declare
 from weftline.ops.elementwise import like
 from weftline.ops.folding import folds, frames, planning, runs
 from weftline.ops.folding.folds import Extents, Fold
-from weftline.ops.layouts import DType, Layout, Shape, pointer_type
-from weftline.ops.operators.reductions import axes_of
+from weftline.ops.layouts import DType, Layout, Shape, axes_of, pointer_type
 from weftline.ops.steps import Step, chain, kernel_step
 
 _LONGEST_ROW = 2**17  # A longer one outgrows the cache, and is better shared among threads.
@@ -31,13 +30,23 @@ def _log_reference(a: Any, axis: Any = -1) -> Any:
     return shifted - np.log(np.exp(shifted).sum(axis, keepdims=True))
 
 
-@declare(1, method=True, reference=_reference)
+@declare(
+    1,
+    method=True,
+    reference=_reference,
+    gradient=[lambda g, y, axis: y * (g - ops.sum(g * y, axis, keepdims=True))],
+)
 def softmax(a: Layout, axis: Any = -1) -> Step:
     """`exp(a)`, scaled to sum to 1 along an axis, or several."""
     return _step("softmax", a, axes_of(a, axis), takes_log=False)
 
 
-@declare(1, method=True, reference=_log_reference)
+@declare(
+    1,
+    method=True,
+    reference=_log_reference,
+    gradient=[lambda g, y, axis: g - ops.exp(y) * ops.sum(g, axis, keepdims=True)],
+)
 def log_softmax(a: Layout, axis: Any = -1) -> Step:
     """The logarithm of `softmax`, which stays finite where that would be 0."""
     return _step("log_softmax", a, axes_of(a, axis), takes_log=True)

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from weftline import engine, ops
+from weftline.ops import autograd
 from weftline.ops.declaration import operators
 from weftline.tools import cli
 from weftline.tools.opperf import inputs, run_performance_test
@@ -52,6 +53,27 @@ def test_a_deferred_failure_reaches_the_caller():
     engine.waitall()
 
 
+def test_the_backward_pass_runs_in_each_timed_call():
+    seen = []
+
+    def scaled(x, y):
+        seen.append((x, y, autograd.is_recording()))
+        return x * y
+
+    measure(scaled, [SMALL], run_backward=True)
+    x, y, is_recording = seen[-1]
+    assert is_recording
+    assert x.grad.tolist() == [y.tolist()] * 4
+    np.testing.assert_allclose(y.grad.asnumpy(), x.asnumpy().sum(0), rtol=1e-6)
+
+
+def test_every_operator_runs_backward(capsys):
+    assert cli.main(["opperf", "--backward", "-w", "0", "-r", "1", "-f", "json"]) == 0
+    output, errors = capsys.readouterr()
+    assert [name for each in json.loads(output) for name in each] == sorted(operators)
+    assert errors == ""
+
+
 def test_an_operator_that_refuses_floats_gets_integers():
     assert measure(ops.invert, [{"data": (3,)}])[0]["invert"][0]["dtype"] == "int32"
     with pytest.raises(TypeError, match="unexpected keyword"):
@@ -62,7 +84,6 @@ def test_an_operator_that_refuses_floats_gets_integers():
     ("options", "error", "message"),
     [
         ({"profiler": "native"}, NotImplementedError, 'pass profiler="python"$'),
-        ({"run_backward": True}, NotImplementedError, "pass run_backward=False$"),
         ({"profiler": "other"}, ValueError, "profiler must be"),
         ({"runs": 0}, ValueError, "1 or more"),
         ({"dtype": "float16"}, TypeError, "float16"),

@@ -23,6 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("operators", nargs="*", type=_matching, help="names or patterns such as 'arg*' (all)")
     add("--list", action="store_true", help="name the operators, and time nothing")
     add("--numpy", action="store_true", help="time NumPy on the same inputs")
+    add("--backward", action="store_true", help="time the backward pass together with the forward")
     add("--ctx", type=_explained(_device), default="cpu", help="a device, such as cpu(1) (cpu)")
     add("--dtype", type=_explained(as_dtype), default="float32", help="of the arrays (float32)")
     add("-f", "--output-format", choices=_FORMATS, default="md", help="(md)")
@@ -59,7 +60,9 @@ def _measure(chosen: Sequence[Operator], arguments: argparse.Namespace) -> dict[
     results: dict[str, list[Record]] = {}
     for operator in chosen:
         try:
-            results |= run_performance_test(operator.function, run_backward=False, **options)[0]
+            results |= run_performance_test(operator.function, None, arguments.backward, **options)[
+                0
+            ]
         except TypeError as error:
             print(f"weftline opperf: skipped {operator.name}: {error}", file=sys.stderr)
     return results

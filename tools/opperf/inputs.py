@@ -7,7 +7,7 @@ import numpy as np
 
 from weftline import ops
 from weftline.engine import Device
-from weftline.ops.declaration import SEQUENCE, Operator
+from weftline.ops.declaration import Operator
 from weftline.ops.layouts import DType
 
 Inputs: TypeAlias = Mapping[str, Any]
@@ -66,9 +66,7 @@ def takes(operator: Operator | None, parameter: str) -> bool:
 
 
 def _operand_names(operator: Operator | None) -> list[str]:
-    if operator is None:
-        return []
-    return [*operator.signature.parameters][: 1 if operator.arity == SEQUENCE else operator.arity]
+    return operator.operand_names if operator else []
 
 
 def _operand(value: Any, dtype: DType, generator: np.random.Generator) -> Any:

@@ -10,6 +10,8 @@ import numpy as np
 
 from weftline import engine
 from weftline.engine import Device
+from weftline.ops import NDArray, autograd
+from weftline.ops.autograd import tape
 from weftline.ops.layouts import DType, as_device, as_dtype
 from weftline.tools.opperf.inputs import (
     Arguments,
@@ -41,11 +43,17 @@ def run_performance_test(
     """Gives `[{name: [a record for each input]}]`, an item for each function, in milliseconds.
 
     Each input is a dict of keywords, in which a tuple under "data", "lhs" or "rhs" is the shape of
-    a random array that is passed by position. An operator has default inputs.
+    a random array that is passed by position. An operator has default inputs. With `run_backward`
+    the time covers recording and the backward pass too.
     """
-    _check_options(run_backward, profiler, warmup, runs)
+    _check_options(profiler, warmup, runs)
     measure = functools.partial(
-        _measure, dtype=as_dtype(dtype), device=as_device(ctx), warmup=warmup, runs=runs
+        _measure,
+        run_backward=run_backward,
+        dtype=as_dtype(dtype),
+        device=as_device(ctx),
+        warmup=warmup,
+        runs=runs,
     )
     results = []
     for function in [ops] if callable(ops) else ops:
@@ -61,19 +69,13 @@ def name_of(function: Function) -> str:
     return operator.name if operator else getattr(function, "__name__", type(function).__name__)
 
 
-def _check_options(run_backward: bool, profiler: str, warmup: int, runs: int) -> None:
+def _check_options(profiler: str, warmup: int, runs: int) -> None:
     if profiler not in ("native", "python"):
         raise ValueError(f'profiler must be "native" or "python", got {profiler!r}')
     if warmup < 0 or runs < 1:
         raise ValueError(f"warmup must be 0 or more and runs 1 or more, got {warmup} and {runs}")
-    lacking = {}
     if profiler == "native":
-        lacking["native timer"] = 'profiler="python"'
-    if run_backward:
-        lacking["backward pass"] = "run_backward=False"
-    if lacking:
-        remedy = " and ".join(lacking.values())
-        raise NotImplementedError(f"opperf has no {' and no '.join(lacking)}; pass {remedy}")
+        raise NotImplementedError('opperf has no native timer; pass profiler="python"')
 
 
 def _measure(
@@ -81,6 +83,7 @@ def _measure(
     inputs: Inputs,
     compare_numpy: bool,
     *,
+    run_backward: bool,
     dtype: DType,
     device: Device,
     warmup: int,
@@ -89,7 +92,8 @@ def _measure(
     name, operator = name_of(function), operator_of(function)
     accepted = _accepted_dtype(function, inputs, dtype, device)
     arguments = arguments_for(operator, inputs, accepted)
-    record = _summary(name, _times(_bound(function, arguments, device), warmup, runs))
+    call = _bound(function, arguments, device)
+    record = _summary(name, _times(_with_backward(call) if run_backward else call, warmup, runs))
     if compare_numpy and operator and operator.reference:
         reference = functools.partial(operator.reference, *arguments.operands, **arguments.keywords)
         with np.errstate(all="ignore"):
@@ -110,11 +114,30 @@ def _accepted_dtype(function: Function, inputs: Inputs, dtype: DType, device: De
     return dtype
 
 
-def _bound(function: Function, arguments: Arguments, device: Device) -> Callable[[], object]:
+def _bound(function: Function, arguments: Arguments, device: Device) -> functools.partial[Any]:
     operands, keywords = arguments.on(device)
     if takes(operator_of(function), "device"):
         keywords.setdefault("device", device)
     return functools.partial(function, *operands, **keywords)
+
+
+def _with_backward(call: functools.partial[Any]) -> Callable[[], object]:
+    """Each array of floats gets its gradient, from whichever results have a history."""
+    given = [x for each in call.args for x in _items(each) if isinstance(x, NDArray)]
+    sources = [each for each in given if each.dtype.kind == "f"]
+    for each in sources:
+        each.attach_grad()
+
+    def both_passes() -> None:
+        with autograd.record():
+            results = _items(call())
+        autograd.backward([*filter(tape.link_of, results)])
+
+    return both_passes if sources else call
+
+
+def _items(value: Any) -> Sequence[Any]:
+    return value if isinstance(value, list | tuple) else [value]
 
 
 def _times(call: Callable[[], object], warmup: int, runs: int, waits: bool = True) -> list[float]:

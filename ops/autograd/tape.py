@@ -1,0 +1,223 @@
+"""The history of arrays: which call made each, and whether it has been changed since.
+
+A history lives as long as its array. It refers to other arrays only through views that have none
+of their own, so there are no cycles, and dropping a result frees all that was saved for it.
+"""
+
+from __future__ import annotations
+
+import itertools
+import weakref
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+
+from weftline import engine
+from weftline.ops import compiled, contexts, exchange
+from weftline.ops.exchange import variables_of
+
+if TYPE_CHECKING:
+    from weftline.ops.ndarray import NDArray
+
+Gradients: TypeAlias = Sequence["NDArray | None"]  # None stands for zeros.
+Pull: TypeAlias = Callable[[Gradients, Sequence[bool]], Gradients]
+"""From the gradients of a call's results, and which of its operands' are wanted, to the latter."""
+
+serials = itertools.count()
+
+
+class Node:
+    """A source of values. Gradients go no further than one that has no `pull`."""
+
+    __slots__ = ("is_differentiated", "serial")
+    inputs: Sequence[Link | None] = ()
+    results = 1
+
+    def __init__(self) -> None:
+        self.serial, self.is_differentiated = next(serials), False
+
+    def check(self) -> None:
+        """Raise if its gradient would be wrong."""
+
+
+class Leaf(Node):
+    """An array that has had `attach_grad`."""
+
+    __slots__ = ("grad", "request")
+
+    def __init__(self, grad: NDArray, request: str) -> None:
+        super().__init__()
+        self.grad, self.request = grad, request
+
+
+class Refusal(Node):
+    """It stands where no right gradient can be given."""
+
+    __slots__ = ("_message",)
+
+    def __init__(self, message: str) -> None:
+        super().__init__()
+        self._message = message
+
+    def check(self) -> None:
+        raise engine.EngineError(self._message)
+
+
+class Recorded(Node):
+    """One call. Make it after the call, so that its guards see what that wrote."""
+
+    __slots__ = ("_guards", "inputs", "label", "name", "pull", "results")
+
+    def __init__(
+        self,
+        name: str,
+        inputs: Sequence[Link | None],
+        pull: Pull,
+        guarded: Iterable[NDArray],
+        results: int = 1,
+    ) -> None:
+        super().__init__()
+        self.name, self.inputs, self.pull, self.results = name, inputs, pull, results
+        self._guards = [*map(Guard.of, guarded)]
+        trace = contexts.tracing.get()
+        self.label = None if trace is None else trace.label
+
+    def check(self) -> None:
+        for guard in self._guards:
+            guard.check(self.name)
+
+
+class Guard(NamedTuple):
+    """An array's version. It does not keep the array's memory."""
+
+    variables: tuple[Any, ...]
+    version: int
+    layout: object
+
+    @staticmethod
+    def of(array: NDArray) -> Guard:
+        variables = variables_of(array)
+        return Guard(variables, _version_of(variables), array._layout)
+
+    def check(self, user: str) -> None:
+        if _version_of(self.variables) != self.version:
+            raise engine.EngineError(
+                f"backward: an array of {self.layout} was changed in place after {user} used it, "
+                "so the gradient would be wrong; change it after backward, or change a copy"
+            )
+
+
+class Link(NamedTuple):
+    """An array's history: it is this result of that node, unless it has been written since."""
+
+    node: Node
+    position: int = 0
+    version: int | None = None  # None for a leaf, which stays one whatever it holds.
+
+
+DETACHED = Link(Node())
+
+# The version that a recorded write left. While that holds, other views of the same memory depend
+# on the write in a way that their histories do not tell.
+_recorded_writes: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
+
+_CHANGED = Link(
+    Refusal("backward: a recorded result was changed, unrecorded or through a view, and then used")
+)
+_ALIASED = Link(
+    Refusal(
+        "backward: an array was used after a recorded write to another view of it, or to it after "
+        "attach_grad; assign with x[key] = value, and update parameters outside record()"
+    )
+)
+
+
+def link_of(operand: Any) -> Link | None:
+    """Where the gradient of its present value goes. None if it is a constant."""
+    if not exchange.is_array(operand):
+        return None
+    link = _present_link(operand)
+    if (trace := contexts.tracing.get()) is not None:
+        trace.assume(operand, link)
+    return link
+
+
+def _present_link(array: NDArray) -> Link | None:
+    link: Link | None = getattr(array, "_history", None)
+    if link is DETACHED:
+        return None
+    if link is not None and link.version is not None:
+        if link.version == _version_of(variables_of(array)):
+            return link
+        if not link.node.is_differentiated:
+            return _CHANGED
+        link = None  # It has served, and been given another value.
+    if _recorded_writes:
+        variables = variables_of(array)
+        if any(_recorded_writes.get(each) == _version_of((each,)) for each in variables):
+            return _ALIASED
+    return link
+
+
+def leaf_of(array: NDArray) -> Leaf | None:
+    link = getattr(array, "_history", None)
+    return link.node if link is not None and isinstance(link.node, Leaf) else None
+
+
+def check_request(request: object) -> None:
+    if request not in ("write", "add", "null"):
+        raise ValueError(f'grad_req is "write", "add" or "null", got {request!r}')
+
+
+def attach(array: NDArray, grad: NDArray, request: str) -> None:
+    """Make it a leaf."""
+    check_request(request)
+    if array.dtype.kind != "f":
+        raise TypeError(f"only an array of floats has a gradient, not {array._layout}")
+    if (trace := contexts.tracing.get()) is not None and not trace.stands_for(array):
+        raise engine.EngineError("call attach_grad on this array before the compiled function")
+    array._history = Link(Leaf(grad, request))
+    for variable in variables_of(array) if _recorded_writes else ():
+        _recorded_writes.pop(variable, None)
+
+
+def derive(array: NDArray, node: Node, position: int = 0) -> None:
+    """Give a new array its history."""
+    array._history = Link(node, position, _version_of(variables_of(array)))
+
+
+def overwrite(array: NDArray, node: Node) -> None:
+    """Give one to an array that a recorded call has written."""
+    if leaf_of(array) is None:
+        derive(array, node)
+    for variable in variables_of(array):
+        _recorded_writes[variable] = _version_of((variable,))
+
+
+def forget(array: NDArray) -> None:
+    """All of it has been overwritten with constants."""
+    link = getattr(array, "_history", None)
+    if link is not None and link.version is not None:
+        del array._history
+
+
+def check_recordable(target: NDArray) -> None:
+    """Before a recorded write."""
+    trace = contexts.tracing.get()
+    if trace is not None and not trace.has_made(target):
+        raise engine.EngineError(
+            "a compiled function cannot record a write to an array from outside it; "
+            "return the new value, or write it under autograd.pause()"
+        )
+
+
+def saved(operand: Any) -> Any:
+    """An array's values without its history."""
+    return compiled.view(operand._layout, 0, operand) if exchange.is_array(operand) else operand
+
+
+def _version_of(variables: Iterable[Any]) -> int:
+    trace, total = contexts.tracing.get(), 0
+    for variable in variables:
+        total += engine.hooks.writes_pushed(variable) if isinstance(variable, engine.Var) else 0
+        total += 0 if trace is None else trace.writes[variable]
+    return total

@@ -1,0 +1,116 @@
+"""Running a user's `forward` or `backward` as one operator of the engine.
+
+That operator holds the arrays' variables. The body gets aliases with variables of their own, so
+what it pushes is ordered among itself alone, and a group makes the operator last until that ends.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from weftline import engine
+from weftline.ops import compiled, contexts, layouts, storage
+from weftline.ops.custom.interface import CustomOp
+from weftline.ops.ndarray import NDArray
+from weftline.ops.steps import Call
+
+SESSION = layouts.dense((), layouts.BOOL, None)
+
+Arrays = list[NDArray]
+
+
+class _Session(engine.Var):
+    __slots__ = ("instance",)
+    instance: CustomOp
+
+
+def new_session(instance: CustomOp) -> NDArray:
+    """An array that carries an instance through a graph. Its calls write it, and so take turns."""
+    variable = _Session("custom operator", poison=False)
+    variable.instance = instance
+    return storage.allocate(SESSION, variable)
+
+
+class Body(NamedTuple):
+    call: Callable[[CustomOp, Arrays, Arrays, Arrays], object]  # What it reads, updates and fills.
+    required: Sequence[str | None]  # How to name each array that it must fill, if it must.
+    is_train: bool
+
+
+def push(
+    name: str, body: Body, session: NDArray, read: Arrays, states: Arrays, results: Arrays
+) -> None:
+    """Or tell the trace."""
+    arrays = [*read, *states, *results]
+    work = Call(
+        name=name,
+        inputs=[each._layout for each in arrays],
+        result=SESSION,
+        has_out=True,
+        updates=range(len(read), len(arrays)),
+        function=functools.partial(_push, body, len(read), len(read) + len(states)),
+    )
+    work.step().run(*arrays, session)
+
+
+def _push(
+    body: Body, first_state: int, first_result: int, name: str, *operands: NDArray
+) -> NDArray:
+    *arrays, session = operands
+    read, states, results = (
+        arrays[:first_state],
+        arrays[first_state:first_result],
+        arrays[first_result:],
+    )
+    engine.push(
+        functools.partial(_run, body, session._holder.instance, read, states, results),  # type: ignore[attr-defined]
+        reads=[*read, *states],
+        writes=[*states, *results, session],
+        device=results[0].device,
+        name=name,
+        nbytes=sum(each.nbytes for each in results),
+    )
+    return session
+
+
+def _run(body: Body, instance: CustomOp, read: Arrays, states: Arrays, results: Arrays) -> None:
+    aliases = [*map(_alias, results)]
+    try:
+        with (
+            contexts.Setting({contexts.recording: None, contexts.training: body.is_train}),
+            engine.Group(),
+        ):
+            for each in aliases:  # What a body leaves out of an array must not be garbage.
+                each[...] = False
+            inputs = [_alias(each, may_write=False) for each in read]
+            body.call(instance, inputs, [*map(_alias, states)], [*aliases])
+    except engine.OperatorError as error:
+        cause = _cause_of(error)
+    else:
+        return _check_filled(body, instance, aliases)
+    raise cause
+
+
+def _alias(array: NDArray, *, may_write: bool = True) -> NDArray:
+    like = array._layout
+    layout = layouts.strided(like.shape, like.strides, like.dtype, like.device, may_write)
+    return compiled.view(layout, 0, array, engine.Var())  # type: ignore[no-any-return]
+
+
+def _cause_of(error: engine.OperatorError) -> BaseException:
+    """The waiter is to find the original exception, however deep in custom operators it arose."""
+    cause = error.__cause__ or error
+    if cause is not error:
+        for each in (error, *error.others):
+            cause.add_note(f"Inside the custom operator: {each}")
+    return cause
+
+
+def _check_filled(body: Body, instance: CustomOp, aliases: Arrays) -> None:
+    for name, alias in zip(body.required, aliases, strict=True):
+        (variable,) = engine.vars_of(alias)
+        if name is not None and variable.version < 2:  # The first is the zeros.
+            raise engine.EngineError(
+                f"{type(instance).__name__} did not assign {name}; use self.assign, or write into "
+                "the array with [:] = rather than replace it in the list"
+            )

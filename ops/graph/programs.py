@@ -1,0 +1,150 @@
+"""A graph, optimised once and ready to be pushed again and again."""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from weftline.ops import compiled, mapping
+from weftline.ops.exchange import variables_of
+from weftline.ops.graph import fusion, placing, pruning
+from weftline.ops.graph.nodes import Buffer, Node, Operand, Ref, buffers_of, changed_by, given_to
+from weftline.ops.layouts import Layout
+from weftline.ops.steps import Runner
+
+if TYPE_CHECKING:
+    from weftline.ops.ndarray import NDArray
+
+
+class Graph(NamedTuple):
+    nodes: Sequence[Node]
+    inputs: Sequence[Buffer]
+    outputs: Sequence[Ref]
+
+    def optimised(self) -> Graph:
+        nodes, outputs = self.nodes, set(buffers_of(self.outputs))
+        for improve in (
+            pruning.without_dead,
+            pruning.without_repeats,
+            fusion.fused,
+            placing.placed,
+        ):
+            nodes = improve(nodes, outputs)
+        return self._replace(nodes=nodes)
+
+
+class _Instruction(NamedTuple):
+    run: Runner
+    operands: tuple[int, ...]  # These are all positions in a list of slots.
+    result: int
+    spent: list[int]
+
+
+class Program:
+    """Each array is dropped once its last use is pushed, so the pool gets it back at once."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._start: list[Any] = [None] * len(graph.inputs)
+        self._slots = {buffer.whole: at for at, buffer in enumerate(graph.inputs)}
+        self._instructions: list[_Instruction] = []
+        given, changed = given_to(graph.nodes, graph.outputs), changed_by(graph.nodes)
+        for buffer in given:
+            if buffer.whole not in self._slots:
+                self._slots[buffer.whole] = self._new_slot(buffer.captured)
+        self._given = [self._slots[each.whole] for each in given]
+        self._changed = [self._slots[each.whole] for each in given if each in changed]
+        for node in graph.nodes:
+            operands = [*node.inputs, node.result] if node.work.has_out else node.inputs
+            run = dataclasses.replace(node.work, name=node.label).step().run
+            self._slots[node.result] = self._emit(run, *map(self._slot_of, operands))
+        self._outputs = [*map(self._view, graph.outputs)]
+        self._mark_spent()
+        del self._slots
+
+    def __call__(self, *arrays: NDArray) -> list[NDArray]:
+        """The caller vouches for their layouts."""
+        slots = self._start.copy()
+        slots[: len(arrays)] = arrays
+        fetch = slots.__getitem__
+        for run, operands, result, spent in self._instructions:
+            slots[result] = run(*map(fetch, operands))
+            for position in spent:
+                slots[position] = None
+        return [*map(fetch, self._outputs)]
+
+    def changes_an_alias(self, arrays: Sequence[NDArray]) -> bool:
+        """Whether it would write to memory that it knows under two names, and takes for two."""
+        if not self._changed:
+            return False
+        slots = [*arrays, *self._start[len(arrays) :]]
+        variables = [each for at in self._given for each in variables_of(slots[at])]
+        if len(set(variables)) == len(variables):
+            return False
+        counts = collections.Counter(variables)
+        return any(counts[each] > 1 for at in self._changed for each in variables_of(slots[at]))
+
+    def _slot_of(self, operand: Operand) -> int:
+        if not isinstance(operand, Ref):
+            return self._new_slot(operand)
+        if operand not in self._slots:
+            self._slots[operand] = self._view(operand)
+        return self._slots[operand]
+
+    def _view(self, ref: Ref) -> int:
+        view = functools.partial(compiled.view, ref.layout, ref.offset)
+        return self._emit(view, self._slots[ref.buffer.whole])
+
+    def _emit(self, run: Runner, *operands: int) -> int:
+        self._instructions.append(_Instruction(run, operands, result := self._new_slot(None), []))
+        return result
+
+    def _new_slot(self, value: object) -> int:
+        self._start.append(value)
+        return len(self._start) - 1
+
+    def _mark_spent(self) -> None:
+        needed = set(self._outputs)
+        for _, operands, result, spent in reversed(self._instructions):
+            last = {result, *operands} - needed
+            spent += [position for position in last if self._start[position] is None]
+            needed |= last
+
+
+class Passes:
+    """The two halves of one trace. The forward one keeps just what the backward one reads."""
+
+    def __init__(self, forward: Graph, backward: Graph) -> None:
+        backward = backward.optimised()
+        heads, changed = set(backward.inputs), changed_by(backward.nodes)
+        kept = [x for x in given_to(backward.nodes, backward.outputs) if x not in heads]
+        outputs = [*forward.outputs, *(each.whole for each in kept)]
+        self.forward = Program(forward._replace(outputs=outputs).optimised())
+        self._backward = Program(backward._replace(inputs=[*backward.inputs, *kept]))
+        self._head_layouts = [each.layout for each in backward.inputs]
+        self._count = len(forward.outputs)
+        self._is_guarded = [each not in changed for each in kept]
+
+    def split(self, results: list[NDArray]) -> tuple[list[NDArray], list[NDArray]]:
+        """The forward pass's outputs, and what it kept."""
+        return results[: self._count], results[self._count :]
+
+    def guarded(self, kept: Sequence[NDArray]) -> list[NDArray]:
+        """Those that must not change before the backward pass."""
+        return [x for x, is_guarded in zip(kept, self._is_guarded, strict=True) if is_guarded]
+
+    def backward(self, heads: Sequence[NDArray], kept: Sequence[NDArray]) -> list[NDArray]:
+        return self._backward(*map(_laid_out, heads, self._head_layouts), *kept)
+
+
+def head_layout(output: NDArray) -> Layout:
+    """For the gradient of an output, as `ones_like` gives it."""
+    return mapping.result_layout([output._layout], output._layout.native_dtype)
+
+
+def _laid_out(array: NDArray, layout: Layout) -> NDArray:
+    if array._layout.arrangement == layout.arrangement:
+        return compiled.view(layout, 0, array)  # type: ignore[no-any-return]
+    return mapping.cached_copy_step(array._layout, layout).run(array)

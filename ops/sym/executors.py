@@ -1,0 +1,145 @@
+"""`Executor`: a symbol's graph, on arrays that stay the same from run to run."""
+
+from __future__ import annotations
+
+import types
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from weftline import engine, ops
+from weftline.engine import Device
+from weftline.ops import contexts, exchange
+from weftline.ops.autograd import tape, walk
+from weftline.ops.autograd.tape import Guard
+from weftline.ops.graph import programs
+from weftline.ops.graph.programs import Graph, Passes
+from weftline.ops.graph.tracing import Trace, untraced
+from weftline.ops.ndarray import NDArray
+from weftline.ops.sym.vertices import CustomVertex, Evaluation, Output, Vertex
+
+
+class Executor:
+    """Made by `bind` and `simple_bind`. To feed it, write into its arrays: `arg_dict["x"][:] = x`.
+
+    `arg_dict`, `grad_dict` and `aux_dict` are its arrays by name. Each `forward` overwrites the
+    same `outputs`, which are zeros before the first.
+    """
+
+    __module__ = "weftline.ops.sym"
+
+    def __init__(
+        self,
+        heads: Sequence[Output],
+        order: Sequence[Vertex],
+        device: Device,
+        arrays: dict[str, NDArray],
+        grads: dict[str, NDArray],
+        requests: Mapping[str, str],
+        states: dict[str, NDArray],
+    ) -> None:
+        self.arg_dict, self.grad_dict, self.aux_dict = map(
+            types.MappingProxyType, (arrays, grads, states)
+        )
+        self._heads, self._order, self._device = heads, order, device
+        wanted = (x for x in grads if requests[x] != "null" and arrays[x].dtype.kind == "f")
+        self._requests = {name: requests[name] for name in wanted}
+        self._minds_training = any(isinstance(vertex, CustomVertex) for vertex in order)
+        self._outputs: list[NDArray] = []
+        self._sessions: dict[Vertex, NDArray] = {}
+        self._ones: dict[int, NDArray] = {}
+        self._refusal: tape.Refusal | None = None
+        self._latest: tuple[Passes, list[NDArray], list[Guard]] | None = None
+        self._passes = {False: self._trace(is_train=False)}
+
+    @property
+    def outputs(self) -> list[NDArray]:
+        return [*self._outputs]
+
+    def forward(self, is_train: bool = False, **inputs: Any) -> list[NDArray]:
+        """Push the graph, after copying any `inputs` into the arguments of those names."""
+        if inputs:
+            contexts.unrecorded(self._feed, inputs)
+        mode = bool(is_train) and self._minds_training
+        if mode not in self._passes:
+            self._passes[mode] = self._trace(is_train=mode)
+        passes, self._latest = self._passes[mode], None
+        kept = passes.forward()
+        if self._requests:
+            guarded = [*self.arg_dict.values(), *passes.guarded(kept)]
+            self._latest = passes, kept, [*map(Guard.of, guarded)]
+        return [*self._outputs]
+
+    def backward(self, out_grads: Any = None) -> None:
+        """Push the gradients for the latest `forward`. `out_grads` has one for each output."""
+        if not self._requests:
+            raise engine.EngineError("backward: no argument has a gradient; bind with args_grad")
+        if self._latest is None:
+            raise engine.EngineError("backward: there has been no forward")
+        passes, kept, guards = self._latest
+        given = [None] * len(self._outputs) if out_grads is None else out_grads
+        given = given if isinstance(given, list | tuple) else [given]
+        if len(given) != len(self._outputs):
+            raise ValueError(
+                f"backward got {len(given)} gradients for {len(self._outputs)} outputs"
+            )
+        if self._refusal is not None:
+            self._refusal.check()
+        for guard in guards:
+            guard.check("forward")
+        passes.backward([contexts.unrecorded(self._head, *each) for each in enumerate(given)], kept)
+
+    def _feed(self, inputs: Mapping[str, Any]) -> None:
+        arrays = {}
+        for name, value in inputs.items():
+            if name not in self.arg_dict:
+                raise TypeError(f"forward: {name!r} is not among the arguments {[*self.arg_dict]}")
+            bound = self.arg_dict[name]
+            arrays[name] = value if exchange.is_array(value) else ops.array(value, bound.dtype)
+            if arrays[name].shape != bound.shape:
+                raise ValueError(
+                    f"forward: {name} has shape {arrays[name].shape}, not {bound.shape}"
+                )
+        for name, array in arrays.items():
+            array.copyto(self.arg_dict[name])
+
+    def _head(self, position: int, given: Any) -> NDArray:
+        if given is not None:
+            return walk.head_gradient(self._outputs[position], given)
+        if position not in self._ones:
+            self._ones[position] = untraced(ops.ones_like, self._outputs[position])
+        return self._ones[position]
+
+    def _trace(self, *, is_train: bool) -> Passes:
+        """The arrays are seen through views, so that their own histories play no part."""
+        arrays = {name: x.detach() for name, x in (self.arg_dict | self.aux_dict).items()}
+        for name, request in self._requests.items():
+            untraced(tape.attach, arrays[name], self.grad_dict[name], request)
+        modes = {contexts.recording: True if self._requests else None, contexts.training: is_train}
+        with Trace() as trace:
+            evaluation = Evaluation(trace, self._device, arrays, self._sessions)
+            with contexts.Setting(modes):  # type: ignore[arg-type]
+                evaluation.run(self._order)
+            results = [evaluation[head] for head in self._heads]
+            self._outputs = self._outputs or [untraced(ops.zeros_like, each) for each in results]
+            with contexts.Setting({contexts.recording: None}):
+                for head, result, output in zip(self._heads, results, self._outputs, strict=True):
+                    with trace.naming(head.vertex.label):
+                        result.copyto(output)
+                forward = Graph(trace.cut(), [], [])
+                backward = self._differentiate(trace, arrays.values(), results)
+        return Passes(forward, backward)
+
+    def _differentiate(
+        self, trace: Trace, arrays: Iterable[NDArray], results: Sequence[NDArray]
+    ) -> Graph:
+        heads = [trace.input(programs.head_layout(each)) for each in self._outputs]
+        pairs = [(x, head) for x, head in zip(map(tape.link_of, results), heads, strict=True) if x]
+        try:
+            totals = walk.propagate([x for x, _ in pairs], [head for _, head in pairs], trace.since)
+        except engine.EngineError as error:  # It is no error unless `backward` is called.
+            self._refusal = tape.Refusal(str(error))
+            return Graph([], [], [])
+        # An NDArray that a symbol holds is a constant, whatever history it has.
+        ours = {tape.leaf_of(each) for each in arrays}
+        walk.store({source: total for source, total in totals.items() if source[0] in ours})
+        return Graph(trace.cut(), [trace.ref(each).buffer for each in heads], [])
