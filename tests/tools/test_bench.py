@@ -50,7 +50,7 @@ def use_rows(monkeypatch):
 
 @pytest.fixture
 def without_peers(monkeypatch):
-    for name in ("numba", "dask", "dask.threaded", "torch"):
+    for name in ("numba", "numexpr", "dask", "dask.threaded", "torch"):
         monkeypatch.setitem(sys.modules, name, None)
 
 

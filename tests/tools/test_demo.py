@@ -4,6 +4,7 @@ import pytest
 
 from tests.children import run_script
 from weftline import engine, jit
+from weftline.ops import sym
 from weftline.tools import cholesky, cli
 from weftline.tools.demo import broadcast, factorisation, failure
 
@@ -56,10 +57,8 @@ def spoil_the_panel(tile, inverse):
     tile[...] = tile @ inverse.T * (1 + 1e-8)
 
 
-@jit.kernel
-def forget_the_addend(left, right, out):
-    for i in jit.prange(len(out)):
-        out[i] = left[i]
+def forget_the_addend():
+    return sym.var("left") + 0 * sym.var("right")
 
 
 @jit.kernel

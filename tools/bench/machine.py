@@ -10,7 +10,7 @@ from typing import Any
 
 from weftline.tools.bench.rig import Rig
 
-_PACKAGES = ("weftline", "numpy", "llvmlite", "numba", "dask", "torch")
+_PACKAGES = ("weftline", "numpy", "llvmlite", "numba", "numexpr", "dask", "torch")
 _SETTINGS = (
     *("WEFTLINE_WORKERS", "WEFTLINE_TUNER", "WEFTLINE_CHECK"),
     *("OMP_NUM_THREADS", "OMP_WAIT_POLICY", "OMP_PROC_BIND", "GOMP_SPINCOUNT"),

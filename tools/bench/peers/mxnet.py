@@ -34,8 +34,8 @@ class _Interpreter:
                 return str(line.removeprefix(_REPLY).strip())
         raise ChildProcessError(last_line(self._log.read_text(errors="replace")))
 
-    def take_round(self, work: str, size: int, operators: int) -> float:
-        print(work, size, operators, file=self.process.stdin, flush=True)
+    def take_round(self, work: str, subject: int | Path, operators: int) -> float:
+        print(work, operators, subject, file=self.process.stdin, flush=True)
         seconds, count = self.reply().split()
         check("operators run", int(count), operators)
         return float(seconds) / operators
@@ -83,8 +83,14 @@ class MXNet:
     def broadcasts(self, size: int, operators: int) -> Entry:
         return self._entry("broadcasts", size, operators)
 
-    def _entry(self, work: str, size: int, operators: int) -> Entry:
+    def bound_broadcasts(self, size: int, operators: int) -> Entry:
+        return self._entry("bound", size, operators)
+
+    def training(self, problem: Path, steps: int, *, waits: bool) -> Entry:
+        return self._entry("waited-training" if waits else "training", problem, steps)
+
+    def _entry(self, work: str, subject: int | Path, operators: int) -> Entry:
         return self._missing or {
-            name: functools.partial(interpreter.take_round, work, size, operators)
+            name: functools.partial(interpreter.take_round, work, subject, operators)
             for name, interpreter in self._interpreters.items()
         }

@@ -10,7 +10,15 @@ To add one, write a generator of cases and list it here. Its docstring's first l
 
 from weftline.tools.bench.results import faster
 from weftline.tools.bench.rig import Row
-from weftline.tools.bench.rows import arrays, busy, factorisation, overhead, parallel, process
+from weftline.tools.bench.rows import (
+    arrays,
+    busy,
+    factorisation,
+    graphs,
+    overhead,
+    parallel,
+    process,
+)
 
 ROWS = (
     Row("empty", overhead.empty_kernel),
@@ -34,4 +42,7 @@ ROWS = (
     Row("one-element", arrays.one_element),
     Row("matmul", arrays.matmul),
     Row("first-call", process.first_call),
+    Row("bound", graphs.bound_broadcast),
+    Row("fused", graphs.fused_chain),
+    Row("training", graphs.training_step),
 )
