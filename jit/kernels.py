@@ -132,6 +132,11 @@ def bound_parts(bound: BoundKernel) -> tuple[Variant, tuple[object, ...], tuple[
     return bound._variant, bound._given, bound._converted
 
 
+def entry_of(bound: BoundKernel) -> int:
+    """The address of its `abi.Entry`, which is good for as long as it lives."""
+    return int(memory.payload(dispatch.VariantState, bound._variant).entry)
+
+
 def attach(bound: BoundKernel, attachment: object, edition: int) -> None:
     """Set `BoundState.attachment`. Earlier ones are kept, since another thread may be using one."""
     with backend.lock:

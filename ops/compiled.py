@@ -1,12 +1,13 @@
 """Loads the compiled part of `ops`, and hands it the Python objects that it needs."""
 
+import ctypes
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from weftline import engine
-from weftline.jit import arguments, memory
+from weftline.jit import Kernel, arguments, kernels, memory
 from weftline.jit.cpython import OBJECT_HEADER
 from weftline.jit.lowlevel import Library
 from weftline.ops import contexts
@@ -75,3 +76,10 @@ address = library.builtins(arrays.address, "address").bound_to(_owner)
 awaits_replay = library.builtins(arrays.awaits_replay, "awaits_replay").bound_to(_owner)
 launcher = library.builtins(launch.launch, "launch")
 empty_pool = library.callable(pool.empty, release_gil=True)
+
+
+def entry_of(kernel: Kernel) -> tuple[int, object]:
+    """Where a kernel of a task starts, and what keeps it there. This compiles it if need be."""
+    new = memory.python_function("PyType_GenericAlloc", *[ctypes.py_object] * 2, ctypes.c_ssize_t)
+    bound = kernel.bind(new(_Task, 0))
+    return kernels.entry_of(bound), bound

@@ -44,13 +44,11 @@ def generating_step(
     inputs: Sequence[Layout],
     out: Layout | None,
     *,
-    updates_first: bool = False,
+    updates: int = 0,
 ) -> Step:
     """Positions count the elements of `result` in the order of its memory."""
     kernel, extent = _kernel(recipe, result.dtype), settings_of(_Extent, size=result.size)
-    return results.filling_step(
-        recipe.name, kernel, extent, result, inputs, out, updates_first=updates_first
-    )
+    return results.filling_step(recipe.name, kernel, extent, result, inputs, out, updates=updates)
 
 
 def wrapped(number: int) -> int:

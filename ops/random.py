@@ -244,5 +244,5 @@ def _float_step(
 def _drawing_step(
     recipe: Recipe, result: Layout, numbers: Sequence[Layout], out: Layout | None
 ) -> Step:
-    step = generating_step(recipe, result, [_STATE, *numbers], out, updates_first=True)
+    step = generating_step(recipe, result, [_STATE, *numbers], out, updates=1)
     return Step(step.result, functools.partial(step.run, _generator))

@@ -38,17 +38,15 @@ def filling_step(
     inputs: Sequence[Layout],
     out: Layout | None,
     *,
-    updates_first: bool = False,
+    updates: int = 0,
 ) -> Step:
     """The kernel writes `out` itself if that is laid out as `result` is, and overlaps no input."""
     launch = (name, kernel, settings)
-    fresh = kernel_step(*launch, result, inputs, updates_first=updates_first)
+    fresh = kernel_step(*launch, result, inputs, updates=updates)
     copied = copied_to(out, fresh)
     if out is None or out.arrangement != result.arrangement:
         return copied
-    return kernel_step(
-        *launch, out, inputs, has_out=True, updates_first=updates_first, detour=copied.run
-    )
+    return kernel_step(*launch, out, inputs, has_out=True, updates=updates, detour=copied.run)
 
 
 def copied_to(out: Layout | None, step: Step) -> Step:

@@ -70,7 +70,7 @@ class Launch(Work):
             *(self.name, self.kernel, self.settings, self.result, self.inputs),
             has_out=self.has_out,
             is_partial=self.is_partial,
-            updates_first=bool(self.updates),
+            updates=len(self.updates),
             detour=self.detour,
         )
 
@@ -103,10 +103,15 @@ def chain(first: Step, *rest: Step) -> Step:
     return Step(result, lambda *operands: run_rest(run_first(*operands)))
 
 
+def plan_of(step: Step) -> _Plan | None:
+    """If all that the step does is to push one kernel."""
+    owner = getattr(step.run, "__self__", None)
+    return owner if isinstance(owner, _Plan) else None
+
+
 def traced_as(work: Work, step: Step) -> Step:
     """The same step, which a trace takes for this one piece of work, whatever it pushes."""
-    plan = getattr(step.run, "__self__", None)
-    if isinstance(plan, _Plan):
+    if (plan := plan_of(step)) is not None:
         plan.work, memory.payload(state.Plan, plan).work = work, id(work)
         return step
 
@@ -117,11 +122,9 @@ def traced_as(work: Work, step: Step) -> Step:
     return Step(step.result, run)
 
 
-def allocating_step(name: str, result: Layout) -> Step:
+def allocation(name: str, result: Layout) -> Work:
     """A new array that has no value yet."""
-    return Call(
-        name=name, inputs=(), result=result, function=lambda _: storage.allocate(result)
-    ).step()
+    return Call(name=name, inputs=(), result=result, function=lambda _: storage.allocate(result))
 
 
 def kernel_step(
@@ -134,14 +137,15 @@ def kernel_step(
     has_out: bool = False,
     is_partial: bool = False,
     may_overwrite: bool = False,
-    updates_first: bool = False,
+    updates: int = 0,
     ranges: Sequence[Range] = (),
     detour: Runner | None = None,
     lane: str = "compute",
 ) -> Step:
     """Push `kernel(task)`, whose `begin(task)` gives the struct `settings`, or None.
 
-    A kernel that `is_partial` may leave some of `out` as it is.
+    A kernel that `is_partial` may leave some of `out` as it is. It `updates` its first so many
+    inputs as well.
     `ranges` has the values allowed to each input that is an `int`. `detour` takes over any call in
     which one is outside them, or in which `out` overlaps an input. See `core.state.Plan`.
     """
@@ -162,7 +166,7 @@ def kernel_step(
     plan.runtime, plan.pool = compiled.RUNTIME_ADDRESS, storage.pool_address(result.device)
     plan.settings = 0 if settings is None else ctypes.addressof(settings)
     plan.nbytes = result.nbytes if result.is_dense and not is_partial else -1
-    plan.has_out, plan.may_overwrite, plan.updates_first = has_out, may_overwrite, updates_first
+    plan.has_out, plan.may_overwrite, plan.updates = has_out, may_overwrite, updates
     plan.inputs = len(inputs)
     ranges = [ANY_INTEGER, *(ranges or [ANY_INTEGER] * len(inputs))]
     for each, layout, allowed in zip(bounds, [result, *inputs], ranges, strict=True):
@@ -173,7 +177,7 @@ def kernel_step(
         inputs=inputs,
         result=result,
         has_out=has_out,
-        updates=(0,) * updates_first,
+        updates=range(updates),
         kernel=kernel,
         settings=settings,
         is_partial=is_partial,

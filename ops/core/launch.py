@@ -118,7 +118,7 @@ def fill(task: Task, result: Array, operands: Pointer[PyObject]) -> bool:
             place_number(slot, py.as_integer(operand))
     is_partial = plan.nbytes != result.block.nbytes  # The rest of the block must have a value.
     task.reads = holders_of(runtime, operands, plan.inputs, result if is_partial else None)
-    task.writes = holders_of(runtime, operands, i64(plan.updates_first), result)
+    task.writes = holders_of(runtime, operands, plan.updates, result)
     return task.reads is not None and task.writes is not None
 
 

@@ -18,7 +18,7 @@ from weftline.ops.core.tasks import begin, end
 from weftline.ops.declaration import as_operand, declare, declare_wrapper
 from weftline.ops.layouts import FLOAT32, DType, Layout, as_shape
 from weftline.ops.operators import copying
-from weftline.ops.steps import Step, allocating_step, settings_of
+from weftline.ops.steps import Step, allocation, settings_of
 
 if TYPE_CHECKING:
     from weftline.ops.ndarray import NDArray
@@ -29,7 +29,7 @@ _SAMPLE = {"shape": (1024, 1024)}
 @declare(0, takes_out=False, sample=_SAMPLE)
 def empty(shape: Any, dtype: Any = None, order: str = "C", *, device: object = None) -> Step:
     """A new array whose elements are whatever its memory held."""
-    return allocating_step("empty", _new(shape, dtype, order, device, None))
+    return allocation("empty", _new(shape, dtype, order, device, None)).step()
 
 
 @declare(0, sample=_SAMPLE)
@@ -88,7 +88,7 @@ def empty_like(
 ) -> Step:
     """As `empty`, with another array's shape, dtype, order and device by default."""
     result = _like(prototype, dtype, order, shape, device, None)
-    return _without_first(allocating_step("empty_like", result))
+    return _without_first(allocation("empty_like", result).step())
 
 
 @declare(1, gradient=ZERO)
