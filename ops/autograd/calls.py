@@ -40,6 +40,8 @@ ZERO: Declared = ()
 
 def record(operator: Operator, /, *args: Any, **kwargs: Any) -> NDArray:
     """Every call comes here while recording."""
+    if not operator.takes_sequence:
+        args, kwargs = (*map(stacked, args),), {name: stacked(x) for name, x in kwargs.items()}
     token = contexts.recording.set(None)
     try:
         given = _defaults(operator) | dict(zip(operator.signature.parameters, args, strict=False))
@@ -65,7 +67,31 @@ def record(operator: Operator, /, *args: Any, **kwargs: Any) -> NDArray:
 def _unpacked(arrays: Sequence[Any]) -> list[Any]:
     """One array serves as the sequence of its rows, which must have a history too."""
     with contexts.Setting({contexts.recording: True}):
-        return [*arrays]
+        return [*map(stacked, arrays)]
+
+
+def stacked(value: Any) -> Any:
+    """A list that holds recorded arrays as one array. NumPy's conversion would lose them."""
+    if isinstance(value, list | tuple) and contexts.recording.get() and _has_gradient(value):
+        return ops.stack(value)
+    return value
+
+
+def refuse_gradient(name: str, result: NDArray, given: Sequence[Any]) -> NDArray:
+    """For an operator that has read these as numbers."""
+    if contexts.recording.get() and result.dtype.kind == "f" and _has_gradient(given):
+        tape.overwrite(result, _refusal(name))
+    return result
+
+
+def _has_gradient(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return not {*map(type, value)} <= {int, float} and any(map(_has_gradient, value))
+    return tape.link_of(value) is not None and value.dtype.kind == "f"
+
+
+def _refusal(name: str) -> Refusal:
+    return Refusal(f"backward: {name} has no gradient; detach its operands")
 
 
 def as_one_node() -> contextlib.AbstractContextManager[None]:
@@ -83,7 +109,7 @@ def stays_detached(result: NDArray, source: Any = None) -> NDArray:
 
 def _record(
     operator: Operator,
-    call: Callable[[], NDArray],
+    call: Callable[..., NDArray],
     given: dict[str, Any],
     operands: list[Any],
     links: Sequence[Link | None],
@@ -92,8 +118,11 @@ def _record(
     needed = {name for each in partials if each for name in _needs(each)}
     out = given.get("out") if exchange.is_array(given.get("out")) else None
     guarded = [x for x in operands if exchange.is_array(x)]
+    unrounded = None
     if out is not None:
         tape.check_recordable(out)
+        if "y" in needed and any(x.dtype.itemsize > out.dtype.itemsize for x in guarded):
+            unrounded = call(out=None)  # A gradient may compare the result with an operand.
         guarded = [x for x in guarded if not _share_variables(x, out)]
         for at, name in enumerate(operator.operand_names):
             if name in needed and _share_variables(operands[at], out):
@@ -105,19 +134,22 @@ def _record(
     node: Node
     name = operator.name.lstrip("_")
     if result.dtype.kind != "f":
-        node = Recorded(name, links, _nothing, guarded)
+        node = Recorded(name, links, tape.nothing, guarded)
     elif operator.gradient is None:
-        node = Refusal(f"backward: {name} has no gradient; detach its operands")
+        node = _refusal(name)
     else:
         layouts = [None if x is None else exchange.layout_of(x) for x in operands]
-        known = {"y": result, "layouts": layouts, **given}
+        known = {"y": result if unrounded is None else unrounded, "layouts": layouts, **given}
         known.update(zip(operator.operand_names, operands, strict=False))
         kept = {name: tape.saved(known[name]) for name in needed - {"g", "layout"}}
         pull = _pull_sequence if operator.takes_sequence else _pull
         guarded += [result] * ("y" in needed)
         pull = functools.partial(pull, partials, kept, layouts)
         node = Recorded(name, links, pull, guarded)
-    (tape.derive if out is None else tape.overwrite)(result, node)
+    if out is None:
+        tape.derive_from(operands[0], result, node)
+    else:
+        tape.overwrite(result, node)
     return result
 
 
@@ -153,10 +185,6 @@ def _pull_sequence(
 ) -> Gradients:
     parts = zip(_apply(partials[0], kept, gradients[0], None), layouts, wanted, strict=True)
     return [fitted(x, like) if want and like.dtype.kind == "f" else None for x, like, want in parts]
-
-
-def _nothing(gradients: Gradients, wanted: Sequence[bool]) -> Gradients:
-    return [None] * len(wanted)
 
 
 def _apply(partial: Partial, kept: dict[str, Any], g: Any, layout: Layout | None) -> Any:

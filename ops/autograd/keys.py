@@ -6,8 +6,6 @@ import functools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from weftline import ops
 from weftline.ops import contexts, exchange, indexing
 from weftline.ops.autograd import calls, tape
@@ -28,12 +26,14 @@ def get(array: NDArray, key: Any) -> NDArray:
     with calls.as_one_node():
         result = contexts.unrecorded(indexing.get, array, key)
         pull = functools.partial(_pull_picked, array._layout, key)
-        tape.derive(result, Recorded("indexing", [link], pull, [array, *_arrays_in(key)]))
+        node = Recorded("indexing", [link], pull, [array, *_arrays_in(key)])
+        tape.derive_from(array, result, node)
     return result
 
 
 def put(array: NDArray, key: Any, value: Any) -> None:
-    key, given = _frozen(key), tape.link_of(value)
+    key, value = _frozen(key), calls.stacked(value)
+    given = tape.link_of(value)
     before = None if all(map(_takes_all, key)) else tape.link_of(array)
     if before is None and given is None:
         contexts.unrecorded(indexing.put, array, key, value)
@@ -88,9 +88,7 @@ def _of_value(g: NDArray, key: Key, value: Layout) -> NDArray:
 
 
 def _frozen(key: Any) -> Key:
-    """The caller may go on to change a list or a NumPy array."""
-    parts = indexing.parts_of(key)
-    return tuple(x.copy() if isinstance(x, np.ndarray) else tape.saved(x) for x in parts)
+    return tuple(map(tape.saved, indexing.parts_of(key)))
 
 
 def _arrays_in(key: Key) -> list[NDArray]:

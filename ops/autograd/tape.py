@@ -6,10 +6,13 @@ of their own, so there are no cycles, and dropping a result frees all that was s
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 import weakref
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+
+import numpy as np
 
 from weftline import engine
 from weftline.ops import compiled, contexts, exchange
@@ -25,15 +28,26 @@ Pull: TypeAlias = Callable[[Gradients, Sequence[bool]], Gradients]
 serials = itertools.count()
 
 
+@dataclasses.dataclass(slots=True)
+class Use:
+    """Whether a backward pass has gone through a node. Holding this keeps no history alive."""
+
+    is_over: bool = False
+
+
 class Node:
     """A source of values. Gradients go no further than one that has no `pull`."""
 
-    __slots__ = ("is_differentiated", "serial")
+    __slots__ = ("serial", "use")
     inputs: Sequence[Link | None] = ()
     results = 1
 
     def __init__(self) -> None:
-        self.serial, self.is_differentiated = next(serials), False
+        self.serial, self.use = next(serials), Use()
+
+    @property
+    def is_differentiated(self) -> bool:
+        return self.use.is_over
 
     def check(self) -> None:
         """Raise if its gradient would be wrong."""
@@ -111,14 +125,14 @@ class Link(NamedTuple):
 
     node: Node
     position: int = 0
-    version: int | None = None  # None for a leaf, which stays one whatever it holds.
+    version: int | None = None  # None for a leaf or a view of one, whatever it comes to hold.
 
 
 DETACHED = Link(Node())
 
-# The version that a recorded write left. While that holds, other views of the same memory depend
-# on the write in a way that their histories do not tell.
-_recorded_writes: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
+# The version that a recorded write left. Until the write has been both differentiated and written
+# over, other views of the same memory depend on it in a way that their histories do not tell.
+_recorded_writes: weakref.WeakKeyDictionary[Any, tuple[int, Use]] = weakref.WeakKeyDictionary()
 
 _CHANGED = Link(
     Refusal("backward: a recorded result was changed, unrecorded or through a view, and then used")
@@ -126,7 +140,8 @@ _CHANGED = Link(
 _ALIASED = Link(
     Refusal(
         "backward: an array was used after a recorded write to another view of it, or to it after "
-        "attach_grad; assign with x[key] = value, and update parameters outside record()"
+        "attach_grad; assign with x[key] = value, update parameters outside record(), and "
+        "detach() what is meant as a constant"
     )
 )
 
@@ -148,14 +163,17 @@ def _present_link(array: NDArray) -> Link | None:
     if link is not None and link.version is not None:
         if link.version == _version_of(variables_of(array)):
             return link
-        if not link.node.is_differentiated:
+        if array.dtype.kind == "f" and not link.node.is_differentiated:
             return _CHANGED
         link = None  # It has served, and been given another value.
-    if _recorded_writes:
-        variables = variables_of(array)
-        if any(_recorded_writes.get(each) == _version_of((each,)) for each in variables):
-            return _ALIASED
+    if _recorded_writes and any(map(_holds_recorded_write, variables_of(array))):
+        return _ALIASED
     return link
+
+
+def _holds_recorded_write(variable: Any) -> bool:
+    version, use = _recorded_writes.get(variable, (None, None))
+    return use is not None and (not use.is_over or version == _version_of((variable,)))
 
 
 def leaf_of(array: NDArray) -> Leaf | None:
@@ -185,19 +203,38 @@ def derive(array: NDArray, node: Node, position: int = 0) -> None:
     array._history = Link(node, position, _version_of(variables_of(array)))
 
 
+def derive_from(source: Any, array: NDArray, node: Node) -> None:
+    """The same. A view of a leaf follows it, and so never turns into a constant by an update."""
+    link: Link | None = getattr(source, "_history", None)
+    if link and link is not DETACHED and link.version is None and array._holder is source._holder:
+        array._history = Link(node)
+    else:
+        derive(array, node)
+
+
 def overwrite(array: NDArray, node: Node) -> None:
     """Give one to an array that a recorded call has written."""
+    use = Use(is_over=True)  # A leaf is a source again after its next write.
     if leaf_of(array) is None:
         derive(array, node)
-    for variable in variables_of(array):
-        _recorded_writes[variable] = _version_of((variable,))
+        use = node.use
+    for variable in variables_of(array) if array.dtype.kind == "f" else ():
+        _recorded_writes[variable] = _version_of((variable,)), use
 
 
 def forget(array: NDArray) -> None:
-    """All of it has been overwritten with constants."""
-    link = getattr(array, "_history", None)
-    if link is not None and link.version is not None:
+    """All of it has been overwritten with constants, which may be only part of another view."""
+    link, trace = getattr(array, "_history", None), contexts.tracing.get()
+    if link is None or link is DETACHED or leaf_of(array) is not None:
+        return
+    if trace is None or trace.has_made(array):
+        overwrite(array, Recorded("an assignment", (), nothing, ()))
+    else:
         del array._history
+
+
+def nothing(gradients: Gradients, wanted: Sequence[bool]) -> Gradients:
+    return [None] * len(wanted)
 
 
 def check_recordable(target: NDArray) -> None:
@@ -211,7 +248,11 @@ def check_recordable(target: NDArray) -> None:
 
 
 def saved(operand: Any) -> Any:
-    """An array's values without its history."""
+    """An array's values without its history, or a copy of what the caller may go on to change."""
+    if isinstance(operand, list | tuple):
+        return tuple(map(saved, operand))
+    if isinstance(operand, np.ndarray):
+        return operand.copy()
     return compiled.view(operand._layout, 0, operand) if exchange.is_array(operand) else operand
 
 

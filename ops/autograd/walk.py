@@ -25,7 +25,11 @@ def backward(heads: NDArray | Sequence[NDArray], head_grads: Any = None) -> None
     `head_grads` has a gradient or None for each. If this raises, no `grad` has been changed.
     """
     if exchange.is_array(heads):
-        heads, head_grads = [heads], [head_grads]  # type: ignore[list-item]
+        is_listed = isinstance(head_grads, list | tuple) and len(head_grads) == 1
+        is_listed = is_listed and (head_grads[0] is None or exchange.is_array(head_grads[0]))
+        heads, head_grads = [heads], head_grads if is_listed else [head_grads]  # type: ignore[list-item]
+    elif exchange.is_array(head_grads):
+        head_grads = [head_grads]
     head_grads = [None] * len(heads) if head_grads is None else head_grads
     if not all(map(exchange.is_array, heads)):
         raise TypeError("backward takes an NDArray or a sequence of them")
@@ -48,9 +52,9 @@ def head_gradient(head: NDArray, given: Any) -> NDArray:
     if not exchange.is_array(given):
         given = exchange.array(given, head.dtype, head.device)
     if given.shape != head.shape:
-        if given.ndim:
+        if given.ndim and not given.size == head.size == 1:  # MXNet's numbers have shape (1,).
             raise ValueError(f"backward: out_grad has shape {given.shape}, not {head.shape}")
-        given = ops.broadcast_to(given, head.shape)
+        given = ops.broadcast_to(given.reshape(()), head.shape)
     return conformed(given, head._layout)
 
 
@@ -89,7 +93,7 @@ def propagate(links: Sequence[Link], gradients: Iterable[NDArray], since: int = 
                 terms = call.pull(given, [bool(x and x.node in wanted) for x in call.inputs])
             for source, term in zip(call.inputs, terms, strict=True):
                 accumulate(source, term)
-        call.is_differentiated = True
+        call.use.is_over = True
     return totals
 
 
@@ -100,6 +104,11 @@ def store(totals: Totals) -> None:
             "backward inside a compiled function cannot reach what was recorded outside it; "
             "detach the argument, or call backward outside"
         )
+    # An `out_grad` comes through unchanged by some calls, and may itself be one of these `grad`s.
+    targets = {x for leaf, _ in leaves for x in exchange.variables_of(leaf.grad)}
+    for at, (leaf, total) in enumerate(leaves):
+        if total is not None and not targets.isdisjoint(exchange.variables_of(total)):
+            leaves[at] = leaf, total.copy()
     for leaf, total in leaves:
         if leaf.request == "write":
             leaf.grad[...] = 0 if total is None else total

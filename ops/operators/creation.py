@@ -12,7 +12,7 @@ import numpy as np
 from weftline import jit
 from weftline.jit.lowlevel import Pointer, Struct, costs, fixed_kernel, i64, independent
 from weftline.ops import exchange, layouts, mapping, results
-from weftline.ops.autograd.calls import ZERO
+from weftline.ops.autograd.calls import ZERO, stacked
 from weftline.ops.core.state import Task
 from weftline.ops.core.tasks import begin, end
 from weftline.ops.declaration import as_operand, declare, declare_wrapper
@@ -227,7 +227,7 @@ def _as_fill(value: Any, dtype: Any, like: Any) -> Any:
     """Python's floats go straight to the result's type, and never through float32."""
     if value is None:
         raise TypeError("None cannot be stored in an array")
-    if isinstance(value, list | tuple):
+    if isinstance(value := stacked(value), list | tuple):
         dtype = getattr(like, "dtype", None) if dtype is None else dtype
         return exchange.array(value, dtype, getattr(like, "device", None))
     if type(value) is int and value >= 2**63 and dtype is None and like is None:

@@ -11,6 +11,7 @@ import numpy as np
 from weftline import jit
 from weftline.jit.lowlevel import floor, select
 from weftline.ops import exchange, results
+from weftline.ops.autograd.calls import refuse_gradient
 from weftline.ops.core.state import Task
 from weftline.ops.declaration import declare, declare_wrapper
 from weftline.ops.generating import Recipe, float_in, generating_step, integer_in, wrapped
@@ -47,7 +48,8 @@ def arange(
         [start if length else 0, start + step if length > 1 else 0], dtype
     ).tolist()
     if dtype.kind == "f":
-        return _arange(float(first), float(second), length, dtype, device, out=out)
+        result = _arange(float(first), float(second), length, dtype, device, out=out)
+        return refuse_gradient("arange", result, (given[0], given[2]))
     return _arange(wrapped(first), wrapped(second), length, dtype, device, out=out)
 
 
@@ -103,13 +105,15 @@ def linspace(
     out: NDArray | None = None,
 ) -> Any:
     """`num` evenly spaced numbers from `start` to `stop`. With `retstep`, also their spacing."""
-    dtype = as_dtype(dtype, getattr(out, "dtype", _float_type((start, stop))))
+    given = start, stop
+    dtype = as_dtype(dtype, getattr(out, "dtype", _float_type(given)))
     start, stop = float(_as_number("linspace", start)), float(_as_number("linspace", stop))
     num = operator.index(num)
     if num < 0:
         raise ValueError(f"linspace: the number of samples cannot be negative, got {num}")
     intervals = num - 1 if endpoint else num
     result = _linspace(start, stop, max(intervals, 1), num, dtype, device, out=out)
+    refuse_gradient("linspace", result, given)
     if not retstep:
         return result
     return result, (stop - start) / intervals if intervals > 0 else math.nan
