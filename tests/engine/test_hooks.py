@@ -20,7 +20,7 @@ from tests.engine.harness import (
 )
 from tests.engine.machine_code import increment
 from tests.engine.outcomes import error_of, in_every_mode, names_in, with_one_worker
-from weftline.engine import Var, cpu, hooks
+from weftline.engine import Var, cpu, hooks, partition, vars_of
 
 
 @pytest.fixture
@@ -258,3 +258,66 @@ def test_capturing_is_over_once_the_block_has_raised_and_during_a_replay(engine)
     graph.replay()
     engine.waitall(TIMEOUT)
     assert seen == [None]
+
+
+def test_writes_are_counted_as_they_are_pushed_and_reads_are_not(engine):
+    v, other = Var(), Var()
+    gate = Gate(engine, reads=[v])
+    engine.push(nothing, reads=[v], writes=[other])
+    assert hooks.writes_pushed(v) == 0
+    engine.push(nothing, reads=[v], writes=[v])
+    engine.push(fail, writes=[v])
+    assert (hooks.writes_pushed(v), v.version) == (2, 0)
+    gate.open()
+    assert reported_by(engine.waitall) == ["fail"]
+    engine.wait(v, write=True)
+    assert (hooks.writes_pushed(v), hooks.writes_pushed(other)) == (2, 1)
+
+
+@in_every_mode
+def test_a_write_is_counted_when_it_is_captured_and_at_each_replay(open_engine, mode):
+    engine, v = open_engine(mode=mode), Var()
+    with engine.capture() as graph:
+        engine.push(nothing, writes=[v])
+    counts = [hooks.writes_pushed(v)]
+    for _ in range(3):
+        graph.replay()
+        counts.append(hooks.writes_pushed(v))
+    assert counts == [1, 2, 3, 4]
+
+
+def test_the_count_of_writes_follows_a_variable_into_its_tiles(engine):
+    a = np.zeros(4)
+    (whole,) = vars_of(a)
+    engine.push(nothing, writes=[a])
+    partition(a, 2)
+    watched = whole, a, a[:2], a[2:]
+    before = [*map(hooks.writes_pushed, watched)]
+    engine.push(nothing, writes=[a[:2]])
+    grown = [hooks.writes_pushed(x) > count for x, count in zip(watched, before, strict=True)]
+    assert grown == [True, True, True, False]
+
+
+def make_label(name, like=None):
+    return hooks.Label(name, like)
+
+
+def test_a_label_is_a_name_that_knows_the_line_that_made_it():
+    label = make_label("layer")
+    assert isinstance(label, str) and label == "layer"
+    line = make_label.__code__.co_firstlineno + 1
+    assert label.made_at.endswith(f"test_hooks.py:{line} in make_label")
+    assert hooks.Label("layer_backward", like=label).made_at == label.made_at
+
+
+def test_a_failure_gives_the_line_of_its_label_even_in_a_scope(engine):
+    label = make_label("layer")
+    engine.push(fail, name=label)
+    with hooks.name_scope("net"):
+        engine.push(fail, name=label)
+    engine.push(fail, name="plain")
+    error = error_of(engine.waitall, TIMEOUT)
+    assert names_in(error) == ["layer", "net/layer", "plain"]
+    for each in (error, error.others[0]):
+        assert f"Made at:\n  {label.made_at}\n" in str(each)
+    assert "Made at" not in str(error.others[1])
