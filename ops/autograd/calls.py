@@ -117,7 +117,8 @@ def _record(
     partials = _partials(operator, links)
     needed = {name for each in partials if each for name in _needs(each)}
     out = given.get("out") if exchange.is_array(given.get("out")) else None
-    guarded = [x for x in operands if exchange.is_array(x)]
+    parameters = [given.get(name) for name in needed.difference(operator.operand_names)]
+    guarded = [x for x in (*operands, *parameters) if exchange.is_array(x)]
     unrounded = None
     if out is not None:
         tape.check_recordable(out)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -88,7 +89,14 @@ def _of_value(g: NDArray, key: Key, value: Layout) -> NDArray:
 
 
 def _frozen(key: Any) -> Key:
-    return tuple(map(tape.saved, indexing.parts_of(key)))
+    parts = indexing.parts_of(key)
+    return tuple(_frozen_slice(x) if isinstance(x, slice) else tape.saved(x) for x in parts)
+
+
+def _frozen_slice(part: slice) -> slice:
+    """A bound may be a 0-d array."""
+    bounds = part.start, part.stop, part.step
+    return slice(*(None if each is None else operator.index(each) for each in bounds))
 
 
 def _arrays_in(key: Key) -> list[NDArray]:

@@ -273,6 +273,16 @@ def test_lists_and_numpy_arrays_may_be_changed_after_the_call():
     assert_holds(x.grad, [[1, 0], [1, 0]])
 
 
+def test_an_array_that_served_as_a_number_cannot_bend_the_gradient():
+    x, count, axis = leaf([[1, 2], [3, 4]]), ops.array(1), ops.array(0)
+    first, total = recorded(lambda: (x[:count], x.sum(axis)))
+    count += 1
+    axis += 1
+    first.backward()
+    assert_holds(x.grad, [[1, 1], [0, 0]])
+    assert_refused(total, x, "changed in place")
+
+
 def test_a_result_that_is_changed_and_then_used_is_an_error():
     x = leaf()
     h = squared(x)
