@@ -6,6 +6,7 @@ what it pushes is ordered among itself alone, and a group makes the operator las
 
 import functools
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from typing import NamedTuple
 
 from weftline import engine
@@ -17,6 +18,10 @@ from weftline.ops.steps import Call
 SESSION = layouts.dense((), layouts.BOOL, None)
 
 Arrays = list[NDArray]
+
+# A waiting body keeps its thread. Were a nested operator to queue behind all the outer ones, each
+# of those would start, wait for its own, and keep one more. So the depth is its priority.
+_depth: ContextVar[int] = ContextVar("weftline.custom_depth", default=0)
 
 
 class _Session(engine.Var):
@@ -68,6 +73,7 @@ def _push(
         writes=[*states, *results, session],
         device=results[0].device,
         name=name,
+        priority=_depth.get(),
         nbytes=sum(each.nbytes for each in results),
     )
     return session
@@ -75,11 +81,9 @@ def _push(
 
 def _run(body: Body, instance: CustomOp, read: Arrays, states: Arrays, results: Arrays) -> None:
     aliases = [*map(_alias, results)]
+    modes = {contexts.recording: None, contexts.training: body.is_train, _depth: _depth.get() + 1}
     try:
-        with (
-            contexts.Setting({contexts.recording: None, contexts.training: body.is_train}),
-            engine.Group(),
-        ):
+        with contexts.Setting(modes), engine.Group():  # type: ignore[arg-type]
             for each in aliases:  # What a body leaves out of an array must not be garbage.
                 each[...] = False
             inputs = [_alias(each, may_write=False) for each in read]

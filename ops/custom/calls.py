@@ -29,7 +29,7 @@ def Custom(*inputs: Any, op_type: str, name: str | None = None, **params: Any) -
     """
     named = {key: params.pop(key) for key, value in [*params.items()] if exchange.is_array(value)}
     definition = Definition(op_type, params)
-    given = definition.arrange(inputs, named)
+    given = definition.arrange([*map(calls.stacked, inputs)], named)
     names = [*definition.inputs, *definition.states]
     if missing := [each for each, array in zip(names, given, strict=True) if array is None]:
         raise TypeError(f"custom operator {op_type!r} takes {names}, and lacks {missing}")

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from weftline.engine import Device
+from weftline.ops.layouts import FLOAT32
 from weftline.ops.ndarray import NDArray
 
 Arrays = list[NDArray]
@@ -77,8 +78,8 @@ class CustomOpProp:
         return self._like_first([each or in_shape[0] for each in in_shape])
 
     def infer_type(self, in_type: list[Any]) -> Sequence[Sequence[Any]]:
-        """The same for dtypes."""
-        return self._like_first(in_type)
+        """The same for dtypes. With no inputs, the default is float32."""
+        return in_type, *self._like_first(in_type or [FLOAT32])[1:]
 
     def create_operator(self, device: Device, shapes: list[Any], dtypes: list[Any]) -> CustomOp:
         """The instance that runs forward, and then backward."""
