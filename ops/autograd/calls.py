@@ -117,7 +117,7 @@ def _record(
     partials = _partials(operator, links)
     needed = {name for each in partials if each for name in _needs(each)}
     out = given.get("out") if exchange.is_array(given.get("out")) else None
-    parameters = [given.get(name) for name in needed.difference(operator.operand_names)]
+    parameters: list[Any] = [given.get(x) for x in needed.difference(operator.operand_names)]
     guarded = [x for x in (*operands, *parameters) if exchange.is_array(x)]
     unrounded = None
     if out is not None:
