@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
-
-import numpy as np
 
 from weftline import ops
 from weftline.ops import contexts, exchange, indexing
@@ -28,12 +27,14 @@ def get(array: NDArray, key: Any) -> NDArray:
     with calls.as_one_node():
         result = contexts.unrecorded(indexing.get, array, key)
         pull = functools.partial(_pull_picked, array._layout, key)
-        tape.derive(result, Recorded("indexing", [link], pull, [array, *_arrays_in(key)]))
+        node = Recorded("indexing", [link], pull, [array, *_arrays_in(key)])
+        tape.derive_from(array, result, node)
     return result
 
 
 def put(array: NDArray, key: Any, value: Any) -> None:
-    key, given = _frozen(key), tape.link_of(value)
+    key, value = _frozen(key), calls.stacked(value)
+    given = tape.link_of(value)
     before = None if all(map(_takes_all, key)) else tape.link_of(array)
     if before is None and given is None:
         contexts.unrecorded(indexing.put, array, key, value)
@@ -88,9 +89,14 @@ def _of_value(g: NDArray, key: Key, value: Layout) -> NDArray:
 
 
 def _frozen(key: Any) -> Key:
-    """The caller may go on to change a list or a NumPy array."""
     parts = indexing.parts_of(key)
-    return tuple(x.copy() if isinstance(x, np.ndarray) else tape.saved(x) for x in parts)
+    return tuple(_frozen_slice(x) if isinstance(x, slice) else tape.saved(x) for x in parts)
+
+
+def _frozen_slice(part: slice) -> slice:
+    """A bound may be a 0-d array."""
+    bounds = part.start, part.stop, part.step
+    return slice(*(None if each is None else operator.index(each) for each in bounds))
 
 
 def _arrays_in(key: Key) -> list[NDArray]:
