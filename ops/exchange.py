@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
+from weftline import ops
 from weftline.engine import Device, Var, vars_of
 from weftline.ops import compiled, contexts, layouts, storage
 from weftline.ops.layouts import FLOAT32, DType, Layout, as_device, as_dtype
@@ -40,6 +41,8 @@ def array(obj: Any, dtype: Any = None, device: Device | None = None) -> NDArray:
 
 
 def copy_in(obj: Any, dtype: Any, device: Device | None, default_float: DType) -> NDArray:
+    if (contexts.recording.get() or contexts.tracing.get()) and _lists_arrays(obj):
+        return array(ops.stack(obj), dtype, device)  # Reading them would make them constants.
     _refuse_masked(obj)
     source = np.asarray(obj, None if dtype is None else as_dtype(dtype))
     is_default = dtype is None and source.dtype == np.float64 and not _holds_float64(obj)
@@ -49,6 +52,12 @@ def copy_in(obj: Any, dtype: Any, device: Device | None, default_float: DType) -
         np.copyto(numpy_view(result), source, "unsafe")
     # In a graph this array is a constant, and each run needs a copy that it may change or return.
     return result if contexts.tracing.get() is None else result.copy()
+
+
+def _lists_arrays(obj: Any) -> bool:
+    if not isinstance(obj, list | tuple) or {*map(type, obj)} <= {bool, int, float}:
+        return False
+    return any(is_array(each) or _lists_arrays(each) for each in obj)
 
 
 def _holds_float64(obj: Any) -> bool:

@@ -90,8 +90,11 @@ class NDArray(compiled.ArrayCarrier):  # type: ignore[misc]
         """
         tape.attach(self, contexts.unrecorded(creation.zeros_like, self), grad_req)
 
-    def backward(self, out_grad: Any = None) -> None:
-        """Push the gradients of this recorded result. `out_grad` is its own, by default ones."""
+    def backward(self, out_grad: Any = None, retain_graph: bool = True) -> None:
+        """Push the gradients of this recorded result. `out_grad` is its own, by default ones.
+
+        A history is always retained, for as long as its result.
+        """
         walk.backward([self], [out_grad])
 
     def detach(self) -> NDArray:

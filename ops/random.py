@@ -1,17 +1,19 @@
 """Random arrays. The same seed and the same calls give the same numbers on any number of workers.
 
-There is one generator for all devices. Its state is an array that each draw reads and advances
-when it runs, so draws and seeds take effect in the order of their calls.
+One generator serves all devices. Its state is an array that each draw reads and advances when it
+runs, so draws and seeds take effect in the order of their calls.
 """
 
 from __future__ import annotations
 
 import functools
 import hashlib
+import itertools
 import math
 import operator
 import os
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -36,20 +38,43 @@ def _entropy() -> int:
     return int.from_bytes(os.urandom(8), signed=True)
 
 
-_generator = storage.allocate(_STATE, engine.Var("random generator", poison=False))
-exchange.numpy_view(_generator)[()] = _entropy()
+class Stream:
+    """A generator. Code that runs at no fixed time, as a custom operator does, gets a branch."""
+
+    def __init__(self, origin: tuple[int, ...]) -> None:
+        self._origin, self._branches = origin, itertools.count()
+        self._states: dict[None, NDArray] = {}  # Most need none. Two threads must agree on one.
+
+    @property
+    def state(self) -> NDArray:
+        if not self._states:
+            state = storage.allocate(_STATE, engine.Var("random generator", poison=False))
+            exchange.numpy_view(state)[()] = _scrambled(self._origin)
+            self._states.setdefault(None, state)
+        return self._states[None]
+
+    def restart(self, n: int) -> None:
+        _seed(_scrambled((n,)), self.state)
+        self._origin, self._branches = (n,), itertools.count()
+
+    def branch(self) -> Stream:
+        """It depends only on the seed, and on how many branches came before it."""
+        return Stream((*self._origin, next(self._branches)))
+
+
+stream = ContextVar("weftline.random", default=Stream((_entropy(),)))  # noqa: B039
 
 
 def seed(n: int | None = None) -> None:
     """Restart the generator from a non-negative integer, or else from the system's entropy."""
     if n is not None and (n := operator.index(n)) < 0:
         raise ValueError(f"random.seed: a seed cannot be negative, got {n}")
-    _seed(_entropy() if n is None else _scrambled(n), _generator)
+    stream.get().restart(_entropy() if n is None else n)
 
 
-def _scrambled(n: int) -> int:
+def _scrambled(origin: tuple[int, ...]) -> int:
     """All seeds enter one cycle of states, and related seeds must enter it far apart."""
-    digest = hashlib.blake2b(hex(n).encode(), digest_size=8).digest()
+    digest = hashlib.blake2b(" ".join(map(hex, origin)).encode(), digest_size=8).digest()
     return int.from_bytes(digest, signed=True)
 
 
@@ -245,4 +270,4 @@ def _drawing_step(
     recipe: Recipe, result: Layout, numbers: Sequence[Layout], out: Layout | None
 ) -> Step:
     step = generating_step(recipe, result, [_STATE, *numbers], out, updates=1)
-    return Step(step.result, functools.partial(step.run, _generator))
+    return Step(step.result, lambda *operands: step.run(stream.get().state, *operands))

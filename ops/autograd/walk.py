@@ -19,10 +19,13 @@ Totals: TypeAlias = dict[tuple[Node, int], "NDArray | None"]
 """For a node and one of its results, the gradient so far. None stands for zeros."""
 
 
-def backward(heads: NDArray | Sequence[NDArray], head_grads: Any = None) -> None:
+def backward(
+    heads: NDArray | Sequence[NDArray], head_grads: Any = None, retain_graph: bool = True
+) -> None:
     """Push the gradients of the sum of these recorded results, for all that had `attach_grad`.
 
     `head_grads` has a gradient or None for each. If this raises, no `grad` has been changed.
+    A history is always retained, for as long as its result.
     """
     if exchange.is_array(heads):
         is_listed = isinstance(head_grads, list | tuple) and len(head_grads) == 1

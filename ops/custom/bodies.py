@@ -10,7 +10,7 @@ from contextvars import ContextVar
 from typing import NamedTuple
 
 from weftline import engine
-from weftline.ops import compiled, contexts, layouts, storage
+from weftline.ops import compiled, contexts, layouts, random, storage
 from weftline.ops.custom.interface import CustomOp
 from weftline.ops.ndarray import NDArray
 from weftline.ops.steps import Call
@@ -67,8 +67,11 @@ def _push(
         arrays[first_state:first_result],
         arrays[first_result:],
     )
+    instance = session._holder.instance  # type: ignore[attr-defined]
     engine.push(
-        functools.partial(_run, body, session._holder.instance, read, states, results),  # type: ignore[attr-defined]
+        functools.partial(
+            _run, body, instance, random.stream.get().branch(), read, states, results
+        ),
         reads=[*read, *states],
         writes=[*states, *results, session],
         device=results[0].device,
@@ -79,11 +82,22 @@ def _push(
     return session
 
 
-def _run(body: Body, instance: CustomOp, read: Arrays, states: Arrays, results: Arrays) -> None:
+def _run(
+    body: Body,
+    instance: CustomOp,
+    stream: random.Stream,
+    read: Arrays,
+    states: Arrays,
+    results: Arrays,
+) -> None:
     aliases = [*map(_alias, results)]
-    modes = {contexts.recording: None, contexts.training: body.is_train, _depth: _depth.get() + 1}
+    # The engine gives each run a context of its own, so none of these needs to be reset.
+    contexts.recording.set(None)
+    contexts.training.set(body.is_train)
+    random.stream.set(stream.branch())  # Each replay of a capture gets another.
+    _depth.set(_depth.get() + 1)
     try:
-        with contexts.Setting(modes), engine.Group():  # type: ignore[arg-type]
+        with engine.Group():
             for each in aliases:  # What a body leaves out of an array must not be garbage.
                 each[...] = False
             inputs = [_alias(each, may_write=False) for each in read]

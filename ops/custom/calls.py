@@ -110,8 +110,11 @@ def _pull(
         return [None] * len(inputs)
     pairs = zip(given, outputs, strict=True) if definition.prop.need_top_grad else ()
     heads = [ops.zeros_like(output) if head is None else head for head, output in pairs]
+    is_loss = not definition.prop.need_top_grad  # Those are written with no gradient for labels.
     required = [
-        f'in_grad[{at}], for {argument!r}, whose req is "write"' if wanted[at] else None
+        f'in_grad[{at}], for {argument!r}, whose req is "write"'
+        if wanted[at] and not (is_loss and at)
+        else None
         for at, argument in enumerate(definition.inputs)
     ]
     body = Body(functools.partial(_backward, wanted, len(used)), required, is_train)

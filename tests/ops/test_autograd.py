@@ -465,3 +465,12 @@ def test_only_what_a_gradient_needs_is_kept_and_only_while_the_result_lasts():
         assert arrays_alive() == 0
     finally:
         gc.enable()
+
+
+@pytest.mark.parametrize("form", [lambda function: function, ops.compile])
+def test_an_array_made_of_a_list_of_recorded_ones_has_their_history(form):
+    x = leaf()
+    y = recorded(form(lambda x: ops.array([[x[0] * x[1], 1.0], [x[2], x[0]]])), x)
+    y.backward(retain_graph=True)
+    assert y.tolist() == [[2, 1], [3, 1]]
+    assert x.grad.tolist() == [3, 1, 1]

@@ -482,3 +482,43 @@ def test_what_is_wrong_at_the_call_raises_there(call, kind, message):
     x = array()
     with pytest.raises(kind, match=message):
         call(x)
+
+
+def test_a_bodys_random_numbers_follow_from_the_seed_whenever_it_runs():
+    noisy = custom(lambda x: x + ops.random.uniform(shape=3))
+
+    def draws(held):
+        ops.random.seed(5)
+        inputs, gate = [array(), array()], Gate()
+        engine.push(gate, writes=[inputs[held]], device=engine.cpu(1))
+        results = [noisy(inputs[0]), ops.random.uniform(shape=3), noisy(inputs[1])]
+        results[2 - 2 * held].wait_to_read()
+        gate.open()
+        return [each.tolist() for each in results]
+
+    first, _, last = either_order = draws(held=0)
+    assert draws(held=1) == either_order
+    assert first != last
+
+
+def test_each_replay_of_a_captured_body_draws_new_numbers():
+    x = array()
+    with engine.capture() as graph:
+        y = custom(lambda x: x + ops.random.uniform(shape=3))(x)
+    graph.replay()
+    first = y.tolist()
+    graph.replay()
+    assert y.tolist() != first
+
+
+def test_a_loss_need_not_assign_the_gradient_of_its_label():
+    def backward_of(gradients):
+        loss = custom(lambda x, label: x, gradients, inputs="xl", need_top_grad=False)
+        executor = loss(sym.var("x"), name="loss").simple_bind(engine.cpu(0), x=(2,))
+        executor.forward(x=[3, 4], loss_l=[1, 1])
+        executor.backward()
+        return [each.tolist() for each in executor.grad_dict.values()]
+
+    assert backward_of(lambda x, label: (x - label, None)) == [[2, 3], [0, 0]]
+    with pytest.raises(engine.OperatorError, match=r"did not assign in_grad\[0\]"):
+        backward_of(lambda x, label: (None, x))

@@ -36,7 +36,7 @@ def draws():
 
 
 def test_the_words_are_those_of_splitmix64():
-    random._seed(1234567, random._generator)
+    random._seed(1234567, random.stream.get().state)
     expected = [6457827717110365317, 3203168211198807973, 9817491932198370423]
     assert random.uniform(shape=3, dtype="float64").tolist() == [
         (x >> 12) / 2**52 for x in expected
