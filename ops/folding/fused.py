@@ -63,6 +63,10 @@ class MappedReduction(Work):
         inner = next((at for at, axis in enumerate(axes) if axis.strides[0] == 0), 0)
         if inner > 1:
             axes.insert(1, axes.pop(inner))
+        # Across short rows instead of along them. Two kept axes must stay in the result's order.
+        is_narrow = axes[0].length < _SHORTEST_ROW <= axes[1].length and reduced.size > _SMALL
+        if is_narrow and 0 in (axes[0].strides[0], axes[1].strides[0]):
+            axes[:2] = axes[1], axes[0]
         return axes
 
     def _lay_out_partials(self, axes: Sequence[Axis], is_folded: Sequence[bool]) -> Layout:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
-from weftline import engine, ops
+from weftline import engine
 from weftline.ops import compiled, contexts, exchange, layouts
 from weftline.ops.autograd import tape, walk
 from weftline.ops.autograd.tape import Gradients, Leaf, Link, Node, Recorded, Refusal
@@ -37,11 +38,11 @@ def compile(fn: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
 
     @functools.wraps(fn)
     def replay(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Any:
-        if contexts.tracing.get() is not None:
-            return fn(*args, **kwargs)
         given: list[Any] = []
         outline = trees.outline_of((args, kwargs), _ARRAYS, given)
         arrays = [x if type(x) is NDArray else _read_only_copy(x) for x in given]
+        if contexts.tracing.get() is not None:
+            return _call(fn, outline, arrays)
         links = [*map(tape.link_of, arrays)]
         modes = contexts.recording.get(), contexts.training.get()
         key = (outline, modes, *[x._layout for x in arrays], *map(_kind_of, links))
@@ -57,11 +58,15 @@ def compile(fn: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
             variant = variants[key] = _Variant(name, fn, outline, arrays, links)
         inputs = [*arrays, *[x.node.grad for x in links if x and isinstance(x.node, Leaf)]]
         if variant.passes.forward.changes_an_alias(inputs):
-            args, kwargs = trees.filled(outline, iter(arrays))
-            return fn(*args, **kwargs)
+            return _call(fn, outline, arrays)
         return variant.run(inputs, links)
 
     return replay
+
+
+def _call(fn: Callable[..., Any], outline: trees.Outline, arrays: Sequence[NDArray]) -> Any:
+    args, kwargs = trees.filled(outline, iter(arrays))
+    return fn(*args, **kwargs)
 
 
 def _read_only_copy(given: Any) -> NDArray:
@@ -97,8 +102,9 @@ class _Variant:
             ]
             inputs = [trace.ref(each).buffer for each in (*stand_ins, *grads)]
             arguments = {x._history[:2]: at for at, x in enumerate(stand_ins) if links[at]}
-            args, kwargs = trees.filled(outline, iter(stand_ins))
-            outputs = self._sort_out(trace, stand_ins, fn(*args, **kwargs))
+            outputs = self._sort_out(trace, stand_ins, _call(fn, outline, stand_ins))
+            # One that it updates, such as a running mean, may change again before `backward`.
+            self._is_guarded = [not trace.writes[each._holder] for each in stand_ins]
             forward = Graph(trace.cut(), inputs, [*map(trace.ref, outputs)])
             self._assumed = [*trace.assumed.values()]
             backward = self._differentiate(trace, outputs, arguments)
@@ -135,8 +141,7 @@ class _Variant:
         self, trace: Trace, outputs: list[NDArray], arguments: dict[tuple[Any, ...], int]
     ) -> Graph:
         self._recorded = [at for at, each in enumerate(outputs) if _is_recorded(trace, each)]
-        self._heads = [programs.head_layout(outputs[at]) for at in self._recorded]
-        heads = [*map(trace.input, self._heads)]
+        heads = [trace.input(programs.head_layout(outputs[at])) for at in self._recorded]
         links: Any = [tape.link_of(outputs[at]) for at in self._recorded]
         try:
             totals = contexts.unrecorded(walk.propagate, links, heads, trace.since)
@@ -153,16 +158,12 @@ class _Variant:
         self, arrays: list[NDArray], links: Sequence[Link | None], kept: list[NDArray]
     ) -> Recorded:
         sources = [links[x] if isinstance(x, int) else x for x in self._sources]
-        guarded = [*arrays, *self.passes.guarded(kept)]
+        guarded = [*itertools.compress(arrays, self._is_guarded), *self.passes.guarded(kept)]
         pull = functools.partial(self._pull, kept)
         return Recorded(self._name, sources, pull, guarded, len(self._recorded))
 
     def _pull(self, kept: list[NDArray], given: Gradients, wanted: Sequence[bool]) -> Gradients:
-        heads = [
-            ops.zeros(like.shape, like.dtype, device=like.device) if head is None else head
-            for head, like in zip(given, self._heads, strict=True)
-        ]
-        gradients = self.passes.backward(heads, kept)
+        gradients = self.passes.backward(given, kept)
         return [*gradients, *[None] * (len(wanted) - len(gradients))]
 
 

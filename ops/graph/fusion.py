@@ -21,7 +21,7 @@ from weftline.ops.folding.planning import Reduction
 from weftline.ops.graph import bodies
 from weftline.ops.graph.nodes import Buffer, Node, Operand, Ref, buffers_of, changed_by
 from weftline.ops.layouts import Layout, Shape
-from weftline.ops.mapping import Formula, Mapping
+from weftline.ops.mapping import Formula, Mapping, same
 from weftline.ops.steps import Work
 
 _MOST_MEMBERS = 32  # Compiling takes longer with each, and by then memory is no longer the limit.
@@ -55,6 +55,10 @@ def _is_fusible(node: Node) -> bool:
     return isinstance(work, Mapping) and work.lane == "compute" and not work.formula.may_fail
 
 
+def _is_assignment(node: Node) -> bool:
+    return isinstance(node.work, Mapping) and node.work.has_out and node.work.formula.body is same
+
+
 class _Group:
     def __init__(self, root: Node, position: int) -> None:
         self.root, self.position = root, position
@@ -81,7 +85,8 @@ class _Group:
         root, members = self.root, [*self._members][::-1]
         if len(members) == 1:
             return root
-        label = hooks.Label("+".join(dict.fromkeys(x.label for x in members)), like=root.label)
+        named = members[:-1] if _is_assignment(root) else members
+        label = hooks.Label("+".join(dict.fromkeys(x.label for x in named)), like=named[-1].label)
         inputs: list[Operand] = [*self._operands]
         computed = {node.makes: at for at, node in enumerate(members[:-1])}
 

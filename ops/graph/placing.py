@@ -59,17 +59,24 @@ def _reusing_inputs(nodes: Sequence[Node], outputs: Set[Buffer]) -> list[Node]:
     private, pinned = _read_once(nodes, outputs), outputs | changed_by(nodes)
     moved: dict[Buffer, Buffer] = {}
     for node in nodes:
-        made, refs = node.makes, [x for x in node.inputs if isinstance(x, Ref)]
-        spent = [x for x in refs if x.buffer in private and x.buffer.layout is node.result.layout]
-        spent = [x for x in spent if all(y == x.buffer.whole for y in refs if y.buffer is x.buffer)]
+        made, spent = node.makes, _overwritable(node, private)
         node.inputs = [
             x._replace(buffer=moved.get(x.buffer, x.buffer)) if isinstance(x, Ref) else x
             for x in node.inputs
         ]
-        if spent and made is not None and made not in pinned and isinstance(node.work, Mapping):
-            moved[made] = moved.get(spent[0].buffer, spent[0].buffer)
+        if spent is not None and made is not None and made not in pinned:
+            moved[made] = moved.get(spent, spent)
             _redirect(node, moved[made].whole)
     return [*nodes]
+
+
+def _overwritable(node: Node, private: Set[Buffer]) -> Buffer | None:
+    """An input of which each element is read only to compute the one that would replace it."""
+    if not isinstance(node.work, Mapping):
+        return None
+    viewed = {x.buffer for x in node.inputs if isinstance(x, Ref) and x != x.buffer.whole}
+    alike = (x for x in node.reads if x.layout is node.result.layout)
+    return next((x for x in alike if x in private and x not in viewed), None)
 
 
 def _redirect(node: Node, target: Ref) -> None:

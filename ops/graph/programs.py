@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import collections
+import copy
 import dataclasses
 import functools
+import itertools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -18,6 +20,8 @@ from weftline.ops.steps import Runner
 if TYPE_CHECKING:
     from weftline.ops.ndarray import NDArray
 
+_MOST_BACKWARD_PROGRAMS = 16  # For one trace. Each serves one choice among its outputs.
+
 
 class Graph(NamedTuple):
     nodes: Sequence[Node]
@@ -25,7 +29,8 @@ class Graph(NamedTuple):
     outputs: Sequence[Ref]
 
     def optimised(self) -> Graph:
-        nodes, outputs = self.nodes, set(buffers_of(self.outputs))
+        nodes = [*map(copy.copy, self.nodes)]  # The passes change them.
+        outputs = set(buffers_of(self.outputs))
         for improve in (
             pruning.without_dead,
             pruning.without_repeats,
@@ -117,12 +122,15 @@ class Passes:
     """The two halves of one trace. The forward one keeps just what the backward one reads."""
 
     def __init__(self, forward: Graph, backward: Graph) -> None:
-        backward = backward.optimised()
-        heads, changed = set(backward.inputs), changed_by(backward.nodes)
-        kept = [x for x in given_to(backward.nodes, backward.outputs) if x not in heads]
+        nodes = pruning.without_dead(backward.nodes, set(buffers_of(backward.outputs)))
+        heads, changed = set(backward.inputs), changed_by(nodes)
+        kept = [x for x in given_to(nodes, backward.outputs) if x not in heads]
         outputs = [*forward.outputs, *(each.whole for each in kept)]
         self.forward = Program(forward._replace(outputs=outputs).optimised())
-        self._backward = Program(backward._replace(inputs=[*backward.inputs, *kept]))
+        self._backward_for = functools.lru_cache(_MOST_BACKWARD_PROGRAMS)(
+            functools.partial(_backward_program, backward._replace(nodes=nodes), kept)
+        )
+        self._backward_for((True,) * len(heads))  # So that it is compiled with the forward one.
         self._head_layouts = [each.layout for each in backward.inputs]
         self._count = len(forward.outputs)
         self._is_guarded = [each not in changed for each in kept]
@@ -135,8 +143,20 @@ class Passes:
         """Those that must not change before the backward pass."""
         return [x for x, is_guarded in zip(kept, self._is_guarded, strict=True) if is_guarded]
 
-    def backward(self, heads: Sequence[NDArray], kept: Sequence[NDArray]) -> list[NDArray]:
-        return self._backward(*map(_laid_out, heads, self._head_layouts), *kept)
+    def backward(self, heads: Sequence[NDArray | None], kept: Sequence[NDArray]) -> list[NDArray]:
+        """A head is None if no gradient has reached its output."""
+        program = self._backward_for(tuple([head is not None for head in heads]))
+        pairs = zip(heads, self._head_layouts, strict=True)
+        given = [_laid_out(head, layout) for head, layout in pairs if head is not None]
+        if program.changes_an_alias([*given, *kept]):  # A head may be a gradient that it writes.
+            given = [mapping.cached_copy_step(x._layout, x._layout).run(x) for x in given]
+        return program(*given, *kept)
+
+
+def _backward_program(whole: Graph, kept: Sequence[Buffer], is_reached: Sequence[bool]) -> Program:
+    reached = [*itertools.compress(whole.inputs, is_reached)]
+    nodes = pruning.without_unreached(whole.nodes, whole.inputs, set(reached))
+    return Program(Graph(nodes, [*reached, *kept], whole.outputs).optimised())
 
 
 def head_layout(output: NDArray) -> Layout:

@@ -3,8 +3,10 @@
 import collections
 from collections.abc import Sequence, Set
 
+from weftline.engine import hooks
 from weftline.ops.graph.nodes import Buffer, Node, Operand, Ref, changed_by
-from weftline.ops.mapping import Mapping
+from weftline.ops.layouts import NUMBERS
+from weftline.ops.mapping import Formula, Mapping, same
 from weftline.ops.steps import Call
 
 
@@ -16,6 +18,38 @@ def without_dead(nodes: Sequence[Node], outputs: Set[Buffer]) -> list[Node]:
             needed.update(node.reads, node.changes)
             kept.append(node)
     return kept[::-1]
+
+
+def without_unreached(
+    nodes: Sequence[Node], heads: Sequence[Buffer], reached: Set[Buffer]
+) -> list[Node]:
+    """A backward pass for some of its heads. Whatever comes from the others alone is zeros.
+
+    To compute that from heads of zeros would give NaN wherever a derivative is infinite.
+    """
+    made, live, idle = {node.makes for node in nodes}, set(reached), {*heads} - reached
+    kept = [_zeroing(x, hooks.Label("zeros"), has_out=False) for x in heads if x in idle]
+    for node in nodes:
+        used = [*node.reads, *node.changes]
+        written = [x for x in (node.makes, *node.changes) if x is not None and x in made]
+        if not live.isdisjoint(used):
+            live.update(written)
+            kept.append(node)
+        elif idle.isdisjoint(used):
+            kept.append(node)
+        else:
+            idle.update(written)
+            kept += [_zeroing(x, node.label, has_out=x is not node.makes) for x in written]
+    return kept
+
+
+def _zeroing(buffer: Buffer, label: hooks.Label, *, has_out: bool) -> Node:
+    layout = buffer.layout
+    formula = Formula(label, same, [layout.dtype], layout.dtype)
+    work = Mapping(
+        name=label, inputs=[NUMBERS[bool]], result=layout, has_out=has_out, formula=formula
+    )
+    return Node(label, work, [False], buffer.whole)
 
 
 def without_repeats(nodes: Sequence[Node], outputs: Set[Buffer]) -> list[Node]:

@@ -1,7 +1,10 @@
 """Taking the arrays or symbols out of nested tuples, lists and dicts, and putting others back."""
 
+from collections import OrderedDict
 from collections.abc import Iterator
 from typing import Any, TypeAlias
+
+import numpy as np
 
 Outline: TypeAlias = tuple[Any, Any, Any] | None
 """None for a leaf. For a container its type, its keys or None, and the outlines of its items.
@@ -18,14 +21,13 @@ def outline_of(value: Any, leaf_types: Any, leaves: list[Any]) -> Outline:
     kind = type(value)
     if kind is tuple or kind is list or (isinstance(value, tuple) and hasattr(kind, "_make")):
         return kind, None, tuple([outline_of(each, leaf_types, leaves) for each in value])
-    if kind is dict:
-        return (
-            kind,
-            tuple(value),
-            tuple([outline_of(x, leaf_types, leaves) for x in value.values()]),
-        )
+    if kind is dict or kind is OrderedDict:
+        items = [outline_of(each, leaf_types, leaves) for each in value.values()]
+        return kind, tuple(value), tuple(items)
     if kind is float:  # Zero has two signs, and NaN is not equal to itself.
         return kind, float.fromhex, value.hex()
+    if kind is np.float32 or kind is np.float64:
+        return kind, kind, repr(float(value))
     return kind, _itself, value
 
 
@@ -36,8 +38,8 @@ def filled(outline: Outline, leaves: Iterator[Any]) -> Any:
     if callable(keys):
         return keys(content)
     items = [filled(each, leaves) for each in content]
-    if kind is dict:
-        return dict(zip(keys, items, strict=True))
+    if keys is not None:
+        return kind(zip(keys, items, strict=True))
     return kind(items) if kind is tuple or kind is list else kind._make(items)
 
 

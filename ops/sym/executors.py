@@ -2,20 +2,35 @@
 
 from __future__ import annotations
 
-import types
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NoReturn
 
 from weftline import engine, ops
-from weftline.engine import Device
-from weftline.ops import contexts, exchange
+from weftline.engine import Device, hooks
+from weftline.ops import contexts, exchange, storage
 from weftline.ops.autograd import tape, walk
 from weftline.ops.autograd.tape import Guard
 from weftline.ops.graph import programs
 from weftline.ops.graph.programs import Graph, Passes
 from weftline.ops.graph.tracing import Trace, untraced
 from weftline.ops.ndarray import NDArray
-from weftline.ops.sym.vertices import CustomVertex, Evaluation, Output, Vertex
+from weftline.ops.sym.vertices import CustomVertex, Evaluation, Output, Variable, Vertex
+
+
+class _Arrays(dict[str, NDArray]):
+    """It allows `arrays[name] -= x`, which stores the same array again, and no other change."""
+
+    def __setitem__(self, name: str, array: NDArray) -> None:
+        if self.get(name) is not array:
+            self._refuse()
+
+    def _refuse(self, *args: object, **kwargs: object) -> NoReturn:
+        raise TypeError("an executor keeps its arrays; write into one, as in arg_dict[name][:] = x")
+
+    __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)
 
 
 class Executor:
@@ -37,9 +52,7 @@ class Executor:
         requests: Mapping[str, str],
         states: dict[str, NDArray],
     ) -> None:
-        self.arg_dict, self.grad_dict, self.aux_dict = map(
-            types.MappingProxyType, (arrays, grads, states)
-        )
+        self.arg_dict, self.grad_dict, self.aux_dict = map(_Arrays, (arrays, grads, states))
         self._heads, self._order, self._device = heads, order, device
         wanted = (x for x in grads if requests[x] != "null" and arrays[x].dtype.kind == "f")
         self._requests = {name: requests[name] for name in wanted}
@@ -120,17 +133,18 @@ class Executor:
             with contexts.Setting(modes):  # type: ignore[arg-type]
                 evaluation.run(self._order)
             results = [evaluation[head] for head in self._heads]
-            self._outputs = self._outputs or [untraced(ops.zeros_like, each) for each in results]
+            self._outputs = self._outputs or [*map(_unwritten_zeros, results)]
             with contexts.Setting({contexts.recording: None}):
                 for head, result, output in zip(self._heads, results, self._outputs, strict=True):
-                    with trace.naming(head.vertex.label):
+                    label = head.vertex.label
+                    with trace.naming(hooks.Label(f"{label}_output", like=label)):
                         result.copyto(output)
                 forward = Graph(trace.cut(), [], [])
-                backward = self._differentiate(trace, arrays.values(), results)
+                backward = self._differentiate(trace, arrays, results)
         return Passes(forward, backward)
 
     def _differentiate(
-        self, trace: Trace, arrays: Iterable[NDArray], results: Sequence[NDArray]
+        self, trace: Trace, arrays: Mapping[str, NDArray], results: Sequence[NDArray]
     ) -> Graph:
         heads = [trace.input(programs.head_layout(each)) for each in self._outputs]
         pairs = [(x, head) for x, head in zip(map(tape.link_of, results), heads, strict=True) if x]
@@ -140,6 +154,17 @@ class Executor:
             self._refusal = tape.Refusal(str(error))
             return Graph([], [], [])
         # An NDArray that a symbol holds is a constant, whatever history it has.
-        ours = {tape.leaf_of(each) for each in arrays}
-        walk.store({source: total for source, total in totals.items() if source[0] in ours})
+        variables = (each.label for each in self._order if isinstance(each, Variable))
+        labels: dict[object, hooks.Label] = {tape.leaf_of(arrays[x]): x for x in variables}
+        for source, total in totals.items():
+            if (label := labels.get(source[0])) is not None:
+                with trace.naming(hooks.Label(f"{label}_backward", like=label)):
+                    walk.store({source: total})
         return Graph(trace.cut(), [trace.ref(each).buffer for each in heads], [])
+
+
+def _unwritten_zeros(like: NDArray) -> NDArray:
+    """No operator has written it, so it has no value if the first that should do so fails."""
+    array = storage.allocate(programs.head_layout(like))
+    exchange.numpy_view(array).fill(0)
+    return array

@@ -25,7 +25,7 @@ class Symbol:
     """An expression with one or more outputs. It has an array's operators and methods."""
 
     __module__ = "weftline.ops.sym"
-    __slots__ = ("_outputs",)
+    __slots__ = ("_is_group", "_outputs")
     __array_ufunc__ = None
     __hash__ = object.__hash__
 
@@ -35,6 +35,7 @@ class Symbol:
 
     def __init__(self, outputs: Iterable[Output]) -> None:
         self._outputs = tuple(outputs)
+        self._is_group = len(self._outputs) > 1
 
     @property
     def name(self) -> str | None:
@@ -90,12 +91,12 @@ class Symbol:
         return _applied(NDArray.transpose, "transpose", (self, *axes), {}, name)
 
     def __getitem__(self, key: Any) -> Symbol:
-        """One of several outputs, by its position or name. With only one, it indexes the array."""
+        """An output of a group, by its position or name. Any other symbol indexes its array."""
         if isinstance(key, str):
             if key not in (names := self.list_outputs()):
                 raise KeyError(f"{key!r} is not among the outputs {names}")
             return type(self)([self._outputs[names.index(key)]])
-        if len(self._outputs) > 1:
+        if self._is_group:
             return type(self)([self._outputs[python.index(key)]])
         return _applied(python.getitem, "index", (self, key), {}, None)
 
@@ -142,7 +143,9 @@ def Group(symbols: Iterable[Symbol]) -> Symbol:
     members = [*symbols]
     if not members or not all(isinstance(each, Symbol) for each in members):
         raise TypeError("a group takes a sequence of one or more symbols")
-    return type(members[0])(output for each in members for output in each._outputs)
+    group = type(members[0])(output for each in members for output in each._outputs)
+    group._is_group = True
+    return group
 
 
 def Custom(*inputs: Symbol, op_type: str, name: str | None = None, **params: Any) -> Symbol:
@@ -170,7 +173,7 @@ def function_for(operator: Operator, spelling: str) -> Callable[..., Symbol]:
             given = signature.bind(*args, **kwargs).arguments
         except TypeError as error:
             raise TypeError(f"sym.{spelling}(): {error}") from None
-        needs_device = "device" in signature.parameters and "device" not in given
+        needs_device = "device" in signature.parameters and given.get("device") is None
         return _applied(operator.function, spelling, args, kwargs, name, needs_device)
 
     function.__name__ = function.__qualname__ = spelling

@@ -127,9 +127,12 @@ class Evaluation:
 
     def _apply(self, vertex: Applied) -> NDArray:
         args, kwargs = trees.filled(vertex.arguments, map(self.__getitem__, vertex.inputs))
-        return vertex.function(
-            *args, **kwargs, **{"device": self._device} if vertex.needs_device else {}
-        )
+        if vertex.needs_device:
+            kwargs["device"] = self._device
+        result = vertex.function(*args, **kwargs)
+        if not isinstance(result, NDArray):
+            raise TypeError(f"a symbol stands for one array, not a {type(result).__name__}")
+        return result
 
     def _invoke(self, vertex: CustomVertex) -> Sequence[NDArray]:
         self._supply_missing(vertex)
