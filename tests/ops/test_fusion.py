@@ -153,6 +153,10 @@ def test_an_elementwise_kernel_overwrites_a_spent_input_but_an_output_is_new():
     assert third.writes != last.writes
 
 
+def test_an_input_that_has_another_reader_is_not_overwritten():
+    assert len(kernels_of(lambda x: ((h := x.cumsum()) * 2).cumsum() + h, grid(4))) == 4
+
+
 @pytest.mark.parametrize(
     ("shape", "axis"),
     [((2**18,), None), ((512, 512), 0), ((512, 512), 1), ((2**15, 8), 0), ((2**15, 8), 1)],
