@@ -58,8 +58,9 @@ class Launch(Work):
 
     kernel: Kernel
     settings: Any
-    is_partial: bool
-    detour: Runner | None
+    is_partial: bool = False
+    overwrites: int = 0
+    detour: Runner | None = None
 
     @property
     def fills_either(self) -> bool:
@@ -71,6 +72,7 @@ class Launch(Work):
             has_out=self.has_out,
             is_partial=self.is_partial,
             updates=len(self.updates),
+            overwrites=self.overwrites,
             detour=self.detour,
         )
 
@@ -138,6 +140,7 @@ def kernel_step(
     is_partial: bool = False,
     may_overwrite: bool = False,
     updates: int = 0,
+    overwrites: int = 0,
     ranges: Sequence[Range] = (),
     detour: Runner | None = None,
     lane: str = "compute",
@@ -145,7 +148,7 @@ def kernel_step(
     """Push `kernel(task)`, whose `begin(task)` gives the struct `settings`, or None.
 
     A kernel that `is_partial` may leave some of `out` as it is. It `updates` its first so many
-    inputs as well.
+    inputs as well, and `overwrites` the first so many of those, which are dense, unread.
     `ranges` has the values allowed to each input that is an `int`. `detour` takes over any call in
     which one is outside them, or in which `out` overlaps an input. See `core.state.Plan`.
     """
@@ -167,7 +170,7 @@ def kernel_step(
     plan.settings = 0 if settings is None else ctypes.addressof(settings)
     plan.nbytes = result.nbytes if result.is_dense and not is_partial else -1
     plan.has_out, plan.may_overwrite, plan.updates = has_out, may_overwrite, updates
-    plan.inputs = len(inputs)
+    plan.inputs, plan.overwrites = len(inputs), overwrites
     ranges = [ANY_INTEGER, *(ranges or [ANY_INTEGER] * len(inputs))]
     for each, layout, allowed in zip(bounds, [result, *inputs], ranges, strict=True):
         each.least, each.most = allowed if layout.weak else layout.span
@@ -181,6 +184,7 @@ def kernel_step(
         kernel=kernel,
         settings=settings,
         is_partial=is_partial,
+        overwrites=overwrites,
         detour=detour,
     )
     return traced_as(work, Step(result, compiled.launcher.bound_to(owner)))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import os
 import threading
 from typing import TYPE_CHECKING, Any
@@ -31,6 +32,7 @@ _first, _joining = _new_pool(), threading.RLock()
 _pools: dict[Device, Any] = {engine.cpu(0): _first}
 
 
+@functools.cache
 def pool_address(device: Device | None) -> int:
     return ctypes.addressof(_pool_of(as_device(device)))
 
@@ -46,10 +48,8 @@ def _pool_of(device: Device) -> Any:
 
 
 def allocate(layout: Layout, var: engine.Var | None = None) -> NDArray:
-    holder = var or engine.hooks.empty_var()
-    array: NDArray = compiled.allocate(
-        layout, holder, pool_address(layout.device), layout.nbytes, 0
-    )
+    holder, pool = var or engine.hooks.empty_var(), pool_address(layout.device)
+    array: NDArray = compiled.allocate(layout, holder, pool, layout.nbytes, 0)
     return array
 
 
@@ -61,7 +61,7 @@ def memory_stats(device: Device | None = None) -> dict[str, int]:
 
 def empty_pool(device: Device | None = None) -> None:
     """Return a device's spare memory to the system."""
-    compiled.empty_pool(pool_address(device))
+    compiled.empty_pool(pool_address(as_device(device)))
 
 
 def _recover_in_child() -> None:

@@ -134,12 +134,12 @@ def _record(
 
     node: Node
     name = operator.name.lstrip("_")
-    if result.dtype.kind != "f":
+    layouts = [None if x is None else exchange.layout_of(x) for x in operands]
+    if result.dtype.kind != "f" or (out is not None and _casts_integers(operator, layouts, given)):
         node = Recorded(name, links, tape.nothing, guarded)
     elif operator.gradient is None:
         node = _refusal(name)
     else:
-        layouts = [None if x is None else exchange.layout_of(x) for x in operands]
         known = {"y": result if unrounded is None else unrounded, "layouts": layouts, **given}
         known.update(zip(operator.operand_names, operands, strict=False))
         kept = {name: tape.saved(known[name]) for name in needed - {"g", "layout"}}
@@ -152,6 +152,16 @@ def _record(
     else:
         tape.overwrite(result, node)
     return result
+
+
+def _casts_integers(operator: Operator, layouts: Sequence[Any], given: dict[str, Any]) -> bool:
+    """Whether a result is a float only because `out` is, as that of a comparison may be."""
+    if operator.gradient is not None:
+        return False
+    parameters = {
+        x: value for x, value in given.items() if x not in (*operator.operand_names, "out")
+    }
+    return operator.step(*layouts, **parameters).result.dtype.kind != "f"
 
 
 def _partials(operator: Operator, links: Sequence[Link | None]) -> Sequence[Partial | None]:

@@ -79,7 +79,7 @@ class Refusal(Node):
 class Recorded(Node):
     """One call. Make it after the call, so that its guards see what that wrote."""
 
-    __slots__ = ("_guards", "inputs", "label", "name", "pull", "results")
+    __slots__ = ("_guards", "inputs", "label", "name", "pull", "reaches", "results")
 
     def __init__(
         self,
@@ -91,6 +91,8 @@ class Recorded(Node):
     ) -> None:
         super().__init__()
         self.name, self.inputs, self.pull, self.results = name, inputs, pull, results
+        # For each result, a bit for each input that it comes from. Without this, all of them.
+        self.reaches: Sequence[int] | None = None
         self._guards = [*map(Guard.of, guarded)]
         trace = contexts.tracing.get()
         self.label = None if trace is None else trace.label

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import operator
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -45,7 +46,8 @@ def backward(
             "from an array that has had attach_grad()"
         )
     with contexts.Setting({contexts.recording: None}):
-        store(propagate(links, [*map(head_gradient, heads, head_grads)]))
+        trace, gradients = contexts.tracing.get(), [*map(head_gradient, heads, head_grads)]
+        store(propagate(links, gradients, 0 if trace is None else trace.since))
 
 
 def head_gradient(head: NDArray, given: Any) -> NDArray:
@@ -89,15 +91,33 @@ def propagate(links: Sequence[Link], gradients: Iterable[NDArray], since: int = 
     for link, gradient in zip(links, gradients, strict=True):
         accumulate(link, gradient)
     for call in reversed(calls):
+        reached = [at for at in range(call.results) if (call, at) in totals]
+        if not reached and call in wanted:
+            continue
         given = [totals.pop((call, position), None) for position in range(call.results)]
         with _named_after(call):
             terms: tape.Gradients = [None] * len(call.inputs)
             if any(each is not None for each in given):
                 terms = call.pull(given, [bool(x and x.node in wanted) for x in call.inputs])
-            for source, term in zip(call.inputs, terms, strict=True):
-                accumulate(source, term)
+            onward = _union(call.reaches[at] for at in reached) if call.reaches else -1
+            for at, (source, term) in enumerate(zip(call.inputs, terms, strict=True)):
+                accumulate(source if onward >> at & 1 else None, term)
         call.use.is_over = True
     return totals
+
+
+def reaches_of(links: Sequence[Link], sources: Sequence[tuple[Node, int]], since: int) -> list[int]:
+    """For each link, a bit for each of the sources that it comes from."""
+    bits = {source: 1 << at for at, source in enumerate(sources)}
+    for node in _reached(links, since):
+        if isinstance(node, Recorded) and node.serial >= since:
+            union = _union(bits.get(link[:2], 0) for link in node.inputs if link)
+            bits.update({(node, position): union for position in range(node.results)})
+    return [bits.get(link[:2], 0) for link in links]
+
+
+def _union(masks: Iterable[int]) -> int:
+    return functools.reduce(operator.or_, masks, 0)
 
 
 def store(totals: Totals) -> None:
@@ -105,7 +125,7 @@ def store(totals: Totals) -> None:
     if len(leaves) < len(totals):
         raise engine.EngineError(
             "backward inside a compiled function cannot reach what was recorded outside it; "
-            "detach the argument, or call backward outside"
+            "detach that array, or call backward outside"
         )
     # An `out_grad` comes through unchanged by some calls, and may itself be one of these `grad`s.
     targets = {x for leaf, _ in leaves for x in exchange.variables_of(leaf.grad)}

@@ -117,9 +117,22 @@ def fill(task: Task, result: Array, operands: Pointer[PyObject]) -> bool:
         else:
             place_number(slot, py.as_integer(operand))
     is_partial = plan.nbytes != result.block.nbytes  # The rest of the block must have a value.
-    task.reads = holders_of(runtime, operands, plan.inputs, result if is_partial else None)
+    unread = count_unread(plan, operands)
+    task.reads = holders_of(
+        runtime, operands + unread, plan.inputs - unread, result if is_partial else None
+    )
     task.writes = holders_of(runtime, operands, plan.updates, result)
     return task.reads is not None and task.writes is not None
+
+
+@function
+def count_unread(plan: Plan, operands: Pointer[PyObject]) -> i64:
+    """Of the first inputs, those whose whole blocks are overwritten."""
+    for position in range(plan.overwrites):
+        bounds = plan.bounds[1 + position]
+        if arrays.state_of(operands[position]).block.nbytes != bounds.most - bounds.least:
+            return position
+    return plan.overwrites
 
 
 @function

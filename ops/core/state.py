@@ -76,7 +76,8 @@ class Plan(Struct):
     nbytes: i64  # Of the result, or -1 if the kernel leaves gaps in it.
     has_out: bool  # The last operand is the result.
     inputs: i64
-    updates: i64  # The kernel also writes so many of its first inputs.
+    updates: i64  # The kernel also writes so many of its first inputs,
+    overwrites: i64  # and writes so many of those without reading them.
     may_overwrite: bool  # The result may be an input, laid out in just the same way.
     bounds: Pointer[Inline[Bounds]]  # In the order of the slots.
     detour: PyObject  # Takes the operands instead if they are out of bounds, or overlap the result.

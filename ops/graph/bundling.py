@@ -9,7 +9,7 @@ from __future__ import annotations
 import collections
 import statistics
 import struct
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 
 import numpy as np
 
@@ -35,17 +35,20 @@ def may_pay(nodes: Sequence[Node]) -> bool:
     return statistics.fmean(sizes) <= _MOST_ON_AVERAGE and all(map(_can_join, nodes))
 
 
-def bundled(nodes: Sequence[Node], outputs: Sequence[Ref]) -> list[Node] | None:
+def bundled(nodes: Sequence[Node], outputs: Sequence[Ref], label: hooks.Label) -> list[Node] | None:
     """Nodes that make the outputs, and one that does all the rest. Each given must be one push."""
     plans = [steps.plan_of(node.work.step()) for node in nodes]
     given, changed = given_to(nodes, []), changed_by(nodes)
-    devices = {each.layout.device for each in (*given, *(node.result for node in nodes))}
+    devices = {x.layout.device for x in given} | {node.result.layout.device for node in nodes}
     if None in plans or len(devices) > 1 or not all(map(_can_join, nodes)):
         return None
+    if any(x.captured is not None and isinstance(x.captured._holder, np.ndarray) for x in changed):
+        return None  # Only a push can tell whether NumPy's memory overlaps other memory.
     wanted = set(buffers_of(outputs))
     made = [node.result.buffer for node in nodes if node.makes in wanted]
-    written = [*made, *(each for each in given if each in changed)]
-    arrays = [*written, *(each for each in given if each not in changed)]
+    overwritten = [*made, *_overwritten(nodes, changed.intersection(given))]
+    written = [*dict.fromkeys([*overwritten, *(each for each in given if each in changed)])]
+    arrays = [*dict.fromkeys([*written, *given])]
     places = {buffer: (slot, 0) for slot, buffer in enumerate(arrays, 1)}
     scratch = layouts.dense((_plan_scratch(nodes, places),), _BYTES, devices.pop())
 
@@ -59,7 +62,6 @@ def bundled(nodes: Sequence[Node], outputs: Sequence[Ref]) -> list[Node] | None:
         series.Member(plan, [*map(place_of, (node.result, *node.inputs))])
         for node, plan in zip(nodes, plans, strict=True)
     ]
-    label = hooks.Label(f"{nodes[0].label}..{nodes[-1].label}", like=nodes[0].label)
     work = steps.Launch(
         name=label,
         inputs=[each.layout for each in arrays],
@@ -67,8 +69,7 @@ def bundled(nodes: Sequence[Node], outputs: Sequence[Ref]) -> list[Node] | None:
         updates=range(len(written)),
         kernel=series.run_series,
         settings=series.settings_for(members),
-        is_partial=False,
-        detour=None,
+        overwrites=len(overwritten),
     )
     allocations = [Node(label, steps.allocation(label, x.layout), (), x.whole) for x in made]
     return [*allocations, Node(label, work, [x.whole for x in arrays], Buffer(scratch).whole)]
@@ -79,6 +80,17 @@ def _can_join(node: Node) -> bool:
     work = node.work
     may_fail = isinstance(work, steps.Call) or (isinstance(work, Mapping) and work.formula.may_fail)
     return not may_fail and len(node.inputs) < MOST_OPERANDS
+
+
+def _overwritten(nodes: Sequence[Node], buffers: Set[Buffer]) -> list[Buffer]:
+    """Those whose first use fills them. They need no value, and get one if they had lost it."""
+    is_filled: dict[Buffer, bool] = {}
+    for node in nodes:
+        buffer, _, layout = node.result
+        fills = node.work.fills_either and layout.is_dense and buffer.layout.is_dense
+        is_filled.update({each: False for each in node.reads if each not in is_filled})
+        is_filled.setdefault(buffer, fills and layout.nbytes == buffer.layout.nbytes)
+    return [buffer for buffer, fills in is_filled.items() if fills and buffer in buffers]
 
 
 def _plan_scratch(nodes: Sequence[Node], places: dict[Buffer, tuple[int, int]]) -> int:

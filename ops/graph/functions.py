@@ -117,8 +117,11 @@ class _Variant:
         outputs, kept = self.passes.split(self.passes.forward(*inputs))
         if self._recorded:
             node = self._refusal or self._record(inputs[: len(links)], links, kept)
-            for position, at in enumerate(self._recorded):
-                tape.derive(outputs[at], node, position)
+            for position, (at, follows_leaf) in enumerate(self._recorded):
+                if follows_leaf:
+                    outputs[at]._history = Link(node, position)
+                else:
+                    tape.derive(outputs[at], node, position)
         every = [*inputs[: len(links)], *self._constants, *outputs]
         return trees.filled(self._outline, map(every.__getitem__, self._picks))
 
@@ -140,9 +143,10 @@ class _Variant:
     def _differentiate(
         self, trace: Trace, outputs: list[NDArray], arguments: dict[tuple[Any, ...], int]
     ) -> Graph:
-        self._recorded = [at for at, each in enumerate(outputs) if _is_recorded(trace, each)]
-        heads = [trace.input(programs.head_layout(outputs[at])) for at in self._recorded]
-        links: Any = [tape.link_of(outputs[at]) for at in self._recorded]
+        recorded = [at for at, each in enumerate(outputs) if _is_recorded(trace, each)]
+        heads = [trace.input(programs.head_layout(outputs[at])) for at in recorded]
+        links: Any = [tape.link_of(outputs[at]) for at in recorded]
+        self._recorded = [(at, x.version is None) for at, x in zip(recorded, links, strict=True)]
         try:
             totals = contexts.unrecorded(walk.propagate, links, heads, trace.since)
         except engine.EngineError as error:  # It is no error unless `backward` is called.
@@ -151,6 +155,7 @@ class _Variant:
         outside = [x for x in totals if x in arguments or x[0].serial < trace.since]
         outside.sort(key=lambda source: totals[source] is None)  # Zeros need no output.
         self._sources = [arguments.get(source, Link(*source)) for source in outside]
+        self._reaches = walk.reaches_of(links, outside, trace.since)
         gradients = [trace.ref(x) for x in map(totals.get, outside) if x is not None]
         return Graph(trace.cut(), [trace.ref(each).buffer for each in heads], gradients)
 
@@ -160,7 +165,9 @@ class _Variant:
         sources = [links[x] if isinstance(x, int) else x for x in self._sources]
         guarded = [*itertools.compress(arrays, self._is_guarded), *self.passes.guarded(kept)]
         pull = functools.partial(self._pull, kept)
-        return Recorded(self._name, sources, pull, guarded, len(self._recorded))
+        node = Recorded(self._name, sources, pull, guarded, len(self._recorded))
+        node.reaches = self._reaches
+        return node
 
     def _pull(self, kept: list[NDArray], given: Gradients, wanted: Sequence[bool]) -> Gradients:
         gradients = self.passes.backward(given, kept)

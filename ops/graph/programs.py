@@ -10,10 +10,14 @@ import itertools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from weftline.ops import compiled, mapping
+import numpy as np
+
+from weftline.engine import hooks
+from weftline.ops import compiled, contexts, mapping
 from weftline.ops.exchange import variables_of
-from weftline.ops.graph import fusion, placing, pruning
+from weftline.ops.graph import bundling, fusion, placing, pruning
 from weftline.ops.graph.nodes import Buffer, Node, Operand, Ref, buffers_of, changed_by, given_to
+from weftline.ops.graph.tracing import Trace
 from weftline.ops.layouts import Layout
 from weftline.ops.steps import Runner
 
@@ -28,7 +32,7 @@ class Graph(NamedTuple):
     inputs: Sequence[Buffer]
     outputs: Sequence[Ref]
 
-    def optimised(self) -> Graph:
+    def program(self) -> Program:
         nodes = [*map(copy.copy, self.nodes)]  # The passes change them.
         outputs = set(buffers_of(self.outputs))
         for improve in (
@@ -38,7 +42,7 @@ class Graph(NamedTuple):
             placing.placed,
         ):
             nodes = improve(nodes, outputs)
-        return self._replace(nodes=nodes)
+        return (BundledProgram if bundling.may_pay(nodes) else Program)(self._replace(nodes=nodes))
 
 
 class _Instruction(NamedTuple):
@@ -85,10 +89,10 @@ class Program:
         if not self._changed:
             return False
         slots = [*arrays, *self._start[len(arrays) :]]
-        variables = [each for at in self._given for each in variables_of(slots[at])]
-        if len(set(variables)) == len(variables):
+        holders = [slots[at]._holder for at in self._given]
+        if np.ndarray not in map(type, holders) and len(set(holders)) == len(holders):
             return False
-        counts = collections.Counter(variables)
+        counts = collections.Counter(x for at in self._given for x in variables_of(slots[at]))
         return any(counts[each] > 1 for at in self._changed for each in variables_of(slots[at]))
 
     def _slot_of(self, operand: Operand) -> int:
@@ -118,6 +122,26 @@ class Program:
             needed |= last
 
 
+class BundledProgram(Program):
+    """It pushes one operator, except where each must be seen: in a trace, or in a capture."""
+
+    def __init__(self, graph: Graph) -> None:
+        super().__init__(graph)
+        self._whole: Program | None = None
+        with Trace() as trace:  # This turns each node into the very pushes that it makes.
+            arrays = [trace.input(each.layout) for each in graph.inputs]
+            outputs = [*map(trace.ref, super().__call__(*arrays))]
+        first, last = graph.nodes[0].label, graph.nodes[-1].label
+        label = hooks.Label(f"{first.partition('+')[0]}..{last.rpartition('+')[2]}", like=first)
+        if (nodes := bundling.bundled(trace.cut(), outputs, label)) is not None:
+            self._whole = Program(Graph(nodes, [trace.ref(x).buffer for x in arrays], outputs))
+
+    def __call__(self, *arrays: NDArray) -> list[NDArray]:
+        if self._whole is None or contexts.tracing.get() or hooks.capturing() is not None:
+            return super().__call__(*arrays)
+        return self._whole(*arrays)
+
+
 class Passes:
     """The two halves of one trace. The forward one keeps just what the backward one reads."""
 
@@ -126,7 +150,7 @@ class Passes:
         heads, changed = set(backward.inputs), changed_by(nodes)
         kept = [x for x in given_to(nodes, backward.outputs) if x not in heads]
         outputs = [*forward.outputs, *(each.whole for each in kept)]
-        self.forward = Program(forward._replace(outputs=outputs).optimised())
+        self.forward = forward._replace(outputs=outputs).program()
         self._backward_for = functools.lru_cache(_MOST_BACKWARD_PROGRAMS)(
             functools.partial(_backward_program, backward._replace(nodes=nodes), kept)
         )
@@ -156,7 +180,7 @@ class Passes:
 def _backward_program(whole: Graph, kept: Sequence[Buffer], is_reached: Sequence[bool]) -> Program:
     reached = [*itertools.compress(whole.inputs, is_reached)]
     nodes = pruning.without_unreached(whole.nodes, whole.inputs, set(reached))
-    return Program(Graph(nodes, [*reached, *kept], whole.outputs).optimised())
+    return Graph(nodes, [*reached, *kept], whole.outputs).program()
 
 
 def head_layout(output: NDArray) -> Layout:

@@ -41,7 +41,7 @@ def assert_linear(build):
             sys.setprofile(before)
         return count
 
-    sizes = (96, 4 * 96)
+    sizes = (192, 4 * 192)  # Either is enough for a chain to be bundled.
     for size in sizes:  # Their kernels are compiled here.
         build(size)
     small, large = map(calls_for, sizes)

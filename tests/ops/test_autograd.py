@@ -474,3 +474,12 @@ def test_an_array_made_of_a_list_of_recorded_ones_has_their_history(form):
     y.backward(retain_graph=True)
     assert y.tolist() == [[2, 1], [3, 1]]
     assert x.grad.tolist() == [3, 1, 1]
+
+
+def test_a_comparison_into_floats_has_a_gradient_of_zero():
+    x = leaf()
+    with autograd.record():
+        mask = ops.greater(x, 1, out=ops.empty(3, "float64"))
+        y = mask * x
+    y.backward()
+    assert x.grad.tolist() == [0, 1, 1]

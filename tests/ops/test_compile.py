@@ -374,3 +374,40 @@ def test_building_takes_linear_time(build):
 
 def test_ten_thousand_nodes_need_no_recursion():
     assert_holds(chain(10_000), [10_000] * 2)
+
+
+def recorded_call(function, *args):
+    with autograd.record():
+        return function(*args)
+
+
+def with_gradient(values):
+    x = ops.array(values)
+    x.attach_grad()
+    return x
+
+
+def test_an_output_that_backward_does_not_reach_leaves_its_gradients_alone():
+    a, b = with_gradient([1.0, 2.0]), with_gradient([3.0, 4.0])
+    with autograd.record():
+        p, q = ops.compile(lambda a, b: (a * a, b * b))(a, b + 0)
+    p.backward()
+    q.backward()
+    p.backward()
+    assert (a.grad.tolist(), b.grad.tolist()) == ([2, 4], [6, 8])
+
+
+def test_backward_inside_cannot_reach_a_history_from_outside():
+    w = with_gradient([1.0, 2.0])
+    h = recorded_call(ops.square, w)
+    with pytest.raises(engine.EngineError, match="recorded outside"):
+        ops.compile(lambda: h.backward())()
+
+
+def test_a_returned_view_of_a_parameter_does_not_become_a_constant():
+    w = with_gradient([1.0, 2.0])
+    view = recorded_call(ops.compile(lambda x: x[::-1]), w)
+    view.backward()
+    w -= 1
+    with pytest.raises(engine.EngineError, match="changed in place"):
+        recorded_call(ops.multiply, view, w).backward()

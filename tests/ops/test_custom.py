@@ -489,8 +489,8 @@ def test_a_bodys_random_numbers_follow_from_the_seed_whenever_it_runs():
 
     def draws(held):
         ops.random.seed(5)
-        inputs, gate = [array(), array()], Gate()
-        engine.push(gate, writes=[inputs[held]], device=engine.cpu(1))
+        inputs = [array(), array()]
+        gate = Gate(engine, writes=[inputs[held]])
         results = [noisy(inputs[0]), ops.random.uniform(shape=3), noisy(inputs[1])]
         results[2 - 2 * held].wait_to_read()
         gate.open()

@@ -185,9 +185,6 @@ def observe(seed, mode, wrap):
             first = arrays[0] * 2 if mode == "backward outside" and seed % 2 else arrays[0]
             results = function(first, *arrays[1:3])
         if mode == "backward outside":
-            for each in arrays:  # An output that is left out may zero a gradient that it reaches.
-                if each.grad is not None:
-                    each.grad[...] = 0
             differentiate(results[: 1 + 3 * call])
         grads = [x.grad for x in arrays if x.grad is not None]
         seen += [x.asnumpy() for x in (*results, *arrays, *grads, ops.random.randint(1000))]

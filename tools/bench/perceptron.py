@@ -37,7 +37,7 @@ class Problem:
         return path
 
     def ours(self, *, waits: bool) -> Round:
-        parameters = [*map(ops.array, self.first)]
+        parameters: list[Any] = [*map(ops.array, self.first)]
         x, one_hot = ops.array(self.x), ops.array(self.one_hot)
         for each in parameters:
             each.attach_grad()
