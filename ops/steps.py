@@ -126,7 +126,7 @@ def traced_as(work: Work, step: Step) -> Step:
 
 def allocation(name: str, result: Layout) -> Work:
     """A new array that has no value yet."""
-    return Call(name=name, inputs=(), result=result, function=lambda _: storage.allocate(result))
+    return Call(name=name, inputs=(), result=result, function=storage.allocator(result))
 
 
 def kernel_step(

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import ctypes
-import functools
 import os
 import threading
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from weftline import engine
@@ -32,7 +32,6 @@ _first, _joining = _new_pool(), threading.RLock()
 _pools: dict[Device, Any] = {engine.cpu(0): _first}
 
 
-@functools.cache
 def pool_address(device: Device | None) -> int:
     return ctypes.addressof(_pool_of(as_device(device)))
 
@@ -53,6 +52,12 @@ def allocate(layout: Layout, var: engine.Var | None = None) -> NDArray:
     return array
 
 
+def allocator(layout: Layout) -> Callable[..., NDArray]:
+    """`allocate`, for a layout that is used often. It ignores its arguments."""
+    pool, nbytes, new_var = pool_address(layout.device), layout.nbytes, engine.hooks.empty_var
+    return lambda *_: compiled.allocate(layout, new_var(), pool, nbytes, 0)
+
+
 def memory_stats(device: Device | None = None) -> dict[str, int]:
     """The bytes of a device's pool that arrays are using, as "used", and that are "spare"."""
     pool = _pool_of(as_device(device))
@@ -61,7 +66,7 @@ def memory_stats(device: Device | None = None) -> dict[str, int]:
 
 def empty_pool(device: Device | None = None) -> None:
     """Return a device's spare memory to the system."""
-    compiled.empty_pool(pool_address(as_device(device)))
+    compiled.empty_pool(pool_address(device))
 
 
 def _recover_in_child() -> None:

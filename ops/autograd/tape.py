@@ -158,6 +158,15 @@ def link_of(operand: Any) -> Link | None:
     return link
 
 
+def links_of(arrays: Sequence[NDArray]) -> list[Link | None]:
+    """`link_of` for each, outside a trace. Constants and leaves, the usual case, are quickest."""
+    links: list[Link | None] = [getattr(each, "_history", None) for each in arrays]
+    for link in links:
+        if link is not None and (link.version is not None or link is DETACHED):
+            return [*map(_present_link, arrays)]
+    return [*map(_present_link, arrays)] if _recorded_writes else links
+
+
 def _present_link(array: NDArray) -> Link | None:
     link: Link | None = getattr(array, "_history", None)
     if link is DETACHED:

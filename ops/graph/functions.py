@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, TypeVar
 
@@ -22,7 +23,8 @@ Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
 
 _MOST_VARIANTS = 64  # Of one function. A program that keeps changing shapes must not leak.
-_ARRAYS = (NDArray, np.ndarray)
+_ARRAYS, _ONLY_ARRAYS = (NDArray, np.ndarray), {NDArray}
+_LAYOUT = operator.attrgetter("_layout")
 
 
 def compile(fn: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
@@ -38,14 +40,19 @@ def compile(fn: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
 
     @functools.wraps(fn)
     def replay(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Any:
-        given: list[Any] = []
-        outline = trees.outline_of((args, kwargs), _ARRAYS, given)
-        arrays = [x if type(x) is NDArray else _read_only_copy(x) for x in given]
+        arrays: list[Any] = [*args]
+        if kwargs or {*map(type, args)} != _ONLY_ARRAYS:
+            outline = trees.outline_of((args, kwargs), _ARRAYS, given := list[Any]())
+            arrays = [x if type(x) is NDArray else _read_only_copy(x) for x in given]
+        else:
+            outline = _positional_outline(len(args))
         if contexts.tracing.get() is not None:
             return _call(fn, outline, arrays)
-        links = [*map(tape.link_of, arrays)]
-        modes = contexts.recording.get(), contexts.training.get()
-        key = (outline, modes, *[x._layout for x in arrays], *map(_kind_of, links))
+        links, inputs = tape.links_of(arrays), arrays
+        key = (outline, contexts.recording.get(), contexts.training.get(), *map(_LAYOUT, arrays))
+        if any(links):
+            key += (*map(_kind_of, links),)
+            inputs = [*arrays, *[x.node.grad for x in links if x and isinstance(x.node, Leaf)]]
         try:
             variant = variants.get(key)
         except TypeError as error:
@@ -56,12 +63,16 @@ def compile(fn: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
             if len(variants) >= _MOST_VARIANTS:
                 variants.clear()
             variant = variants[key] = _Variant(name, fn, outline, arrays, links)
-        inputs = [*arrays, *[x.node.grad for x in links if x and isinstance(x.node, Leaf)]]
         if variant.passes.forward.changes_an_alias(inputs):
             return _call(fn, outline, arrays)
         return variant.run(inputs, links)
 
     return replay
+
+
+@functools.cache
+def _positional_outline(count: int) -> trees.Outline:
+    return trees.outline_of(((...,) * count, {}), type(...), [])
 
 
 def _call(fn: Callable[..., Any], outline: trees.Outline, arrays: Sequence[NDArray]) -> Any:
@@ -106,15 +117,16 @@ class _Variant:
             # One that it updates, such as a running mean, may change again before `backward`.
             self._is_guarded = [not trace.writes[each._holder] for each in stand_ins]
             forward = Graph(trace.cut(), inputs, [*map(trace.ref, outputs)])
-            self._assumed = [*trace.assumed.values()]
+            self._captured = [array for array, _ in trace.assumed.values()]
+            self._assumed = [link for _, link in trace.assumed.values()]
             backward = self._differentiate(trace, outputs, arguments)
         self.passes = Passes(forward, backward)
 
     def still_holds(self) -> bool:
-        return all(tape.link_of(array) is link for array, link in self._assumed)
+        return not self._captured or tape.links_of(self._captured) == self._assumed
 
     def run(self, inputs: list[NDArray], links: Sequence[Link | None]) -> Any:
-        outputs, kept = self.passes.split(self.passes.forward(*inputs))
+        outputs, kept = self.passes.split(self.passes.forward.run(inputs))
         if self._recorded:
             node = self._refusal or self._record(inputs[: len(links)], links, kept)
             for position, (at, follows_leaf) in enumerate(self._recorded):

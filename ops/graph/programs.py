@@ -73,7 +73,7 @@ class Program:
         self._mark_spent()
         del self._slots
 
-    def __call__(self, *arrays: NDArray) -> list[NDArray]:
+    def run(self, arrays: Sequence[NDArray]) -> list[NDArray]:
         """The caller vouches for their layouts."""
         slots = self._start.copy()
         slots[: len(arrays)] = arrays
@@ -130,16 +130,16 @@ class BundledProgram(Program):
         self._whole: Program | None = None
         with Trace() as trace:  # This turns each node into the very pushes that it makes.
             arrays = [trace.input(each.layout) for each in graph.inputs]
-            outputs = [*map(trace.ref, super().__call__(*arrays))]
+            outputs = [*map(trace.ref, super().run(arrays))]
         first, last = graph.nodes[0].label, graph.nodes[-1].label
         label = hooks.Label(f"{first.partition('+')[0]}..{last.rpartition('+')[2]}", like=first)
         if (nodes := bundling.bundled(trace.cut(), outputs, label)) is not None:
             self._whole = Program(Graph(nodes, [trace.ref(x).buffer for x in arrays], outputs))
 
-    def __call__(self, *arrays: NDArray) -> list[NDArray]:
+    def run(self, arrays: Sequence[NDArray]) -> list[NDArray]:
         if self._whole is None or contexts.tracing.get() or hooks.capturing() is not None:
-            return super().__call__(*arrays)
-        return self._whole(*arrays)
+            return super().run(arrays)
+        return self._whole.run(arrays)
 
 
 class Passes:
@@ -174,7 +174,7 @@ class Passes:
         given = [_laid_out(head, layout) for head, layout in pairs if head is not None]
         if program.changes_an_alias([*given, *kept]):  # A head may be a gradient that it writes.
             given = [mapping.cached_copy_step(x._layout, x._layout).run(x) for x in given]
-        return program(*given, *kept)
+        return program.run([*given, *kept])
 
 
 def _backward_program(whole: Graph, kept: Sequence[Buffer], is_reached: Sequence[bool]) -> Program:

@@ -76,7 +76,7 @@ class Executor:
         if mode not in self._passes:
             self._passes[mode] = self._trace(is_train=mode)
         passes, self._latest = self._passes[mode], None
-        kept = passes.forward()
+        kept = passes.forward.run(())
         if self._requests:
             guarded = [*self.arg_dict.values(), *passes.guarded(kept)]
             self._latest = passes, kept, [*map(Guard.of, guarded)]
