@@ -1,12 +1,13 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-PACKAGES := engine jit ops tools
+PACKAGES := engine jit ops profiler tools
 
 .PHONY: demo test lint bench tsan clean
 
 demo: $(VENV)/.has-base
-	$(BIN)/weftline demo
+	mkdir -p build
+	$(BIN)/weftline demo --report build/demo-profile.html
 
 test: $(VENV)/.has-test
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile

@@ -3,6 +3,9 @@
 The functions here work on the default engine, and `Engine` makes a separate one.
 """
 
+import importlib as _importlib
+import os as _os
+
 from weftline.engine import bridge as _bridge
 from weftline.engine import hooks, tuner
 from weftline.engine.dependencies import vars_of
@@ -66,3 +69,6 @@ stats = _default.stats
 pending = _default.pending
 settings = _default.settings
 configure = _default.configure
+
+if _os.environ.get("WEFTLINE_PROFILE", "").strip():
+    _importlib.import_module("weftline.profiler.whole_runs").start_from_environment()

@@ -28,7 +28,7 @@ from weftline.engine.engines import Engine, open_engines
 from weftline.engine.errors import CancelledError, DeadlockError, EngineError
 from weftline.engine.groups import Group
 from weftline.engine.ledger import FailureHandle, open_group
-from weftline.engine.naming import wrappers
+from weftline.engine.naming import name_of, wrappers
 from weftline.engine.native import Native
 from weftline.engine.options import in_nanoseconds
 from weftline.engine.variables import Var, parts_of
@@ -120,6 +120,7 @@ def connect() -> None:
         "unwrap": dependencies.unwrap,
         "attach_variables": dependencies.attach_variables,
         "with_results": futures.with_results,
+        "name_of": name_of,
         "name_in_scope": hooks._name_in_scope,
         "meet_group": Group._meet,
         "capturing": capturing.current,

@@ -12,8 +12,10 @@ from weftline.engine.core import (
     cancellation,
     census,
     control,
+    entries,
     handover,
     inheritance,
+    journal,
     layers,
     mail,
     owners,
@@ -47,6 +49,7 @@ library = Library(
         *(owners.close, owners.is_over, cancellation.cancel_all, cancellation.cancel_promised),
         *(inheritance.create_failure, inheritance.take_value, waits.watch_all),
         *(mail.ring, mail.await_bell, mail.take, layers.empty_var, layers.capturing),
+        *(entries.note, entries.note_objects, entries.take, journal.running_number),
         *(replay.claim, replay.replay, bridges.split, variables.split_unowned),
         *(control.deallocate_engine, variables.deallocate_var, owners.deallocate_owner),
         *(tickets.deallocate_done, handover.deallocate_handle, blocking.deallocate_signal_handle),
@@ -54,6 +57,10 @@ library = Library(
     decided_by=[Path(state.__file__).parent],
 )
 
+note = library.callable(entries.note)
+note_objects = library.callable(entries.note_objects)
+take_entries = library.callable(entries.take)
+running_number = library.callable(journal.running_number)
 await_owner = library.callable(waits.await_owner)
 watch_all = library.callable(waits.watch_all)
 await_signal = library.callable(signals.wait)

@@ -14,7 +14,7 @@ import traceback
 from types import FrameType
 from typing import Any, NoReturn
 
-from weftline.engine import exiting
+from weftline.engine import exiting, journal
 
 _BEFORE_ALL_OTHERS = sys.maxsize
 _threading: Any = threading  # For the private hooks that `concurrent.futures` relies on too.
@@ -71,6 +71,8 @@ def _finish() -> None:
     if not _ending.has_finished:
         _ending.has_finished = True
         exiting.finish(cancel=_ending.has_raised or _script_has_raised() or _join_was_interrupted())
+        for call in journal.at_exit:
+            call()
         for stream in (sys.stdout, sys.stderr):  # `os._exit` may be next.
             with contextlib.suppress(AttributeError, OSError, ValueError):
                 stream.flush()

@@ -156,7 +156,8 @@ class _Plan:
     def _lay_out(self, step: Step, model: Any) -> None:
         operator = model.operator
         ctypes.memmove(ctypes.byref(operator), step.model, len(step.model))
-        operator.context = 0
+        self._held.append(title := step.title)
+        operator.context, model.title = 0, id(title)
         if step.frame:  # Rather than copy the frame, each operator keeps it alive.
             frame = ctypes.create_string_buffer(step.frame)
             self._held.append(both := (step.arguments, frame))

@@ -3,16 +3,17 @@
 import contextlib
 import contextvars
 import ctypes
+import itertools
 import time
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
-from weftline.engine import compiled
+from weftline.engine import compiled, journal
 from weftline.engine.core import layers
 from weftline.engine.couriers import call_back
 from weftline.engine.dependencies import vars_of
 from weftline.engine.device import Device, cpu
-from weftline.engine.naming import Label, name_of, wrappers
+from weftline.engine.naming import Described, Label, described, name_of, owner_scope, wrappers
 from weftline.engine.options import check_integer
 from weftline.engine.variables import Var, parts_of
 
@@ -27,8 +28,11 @@ __all__ = [
     "add_listener",
     "capturing",
     "current_scope",
+    "described",
     "empty_var",
+    "journal",
     "name_scope",
+    "owner_scope",
     "pass_over",
     "remove_listener",
     "writes_pushed",
@@ -67,7 +71,7 @@ class OperatorEvent(NamedTuple):
 
 
 class Allocation:
-    """Tells listeners that a layer holds some memory, from now until `release()`."""
+    """Tells listeners and the profiler that a layer holds some memory, until `release()`."""
 
     def __init__(self, nbytes: int, device: Device | None = None, name: str = "") -> None:
         if check_integer("nbytes", nbytes) < 0:
@@ -77,12 +81,20 @@ class Allocation:
         self.nbytes, self.device, self.name = int(nbytes), device or cpu(0), name
         self.scope = current_scope()
         self._unreleased = [True]
+        self._block = -next(_allocations) if journal.turn() else 0  # No address is negative.
+        if self._block:
+            scope = "".join(f"{each}:" for each in self.scope)
+            journal.note_block(
+                self._block, self.nbytes, str(name or "allocation"), self.device, scope
+            )
         self._tell(self.nbytes)
 
     def release(self) -> None:
         """Releasing again does nothing."""
         with contextlib.suppress(IndexError):
             self._unreleased.pop()
+            if self._block:
+                journal.note_free(self._block)
             self._tell(-self.nbytes)
 
     def _tell(self, change: int) -> None:
@@ -100,6 +112,7 @@ class AllocationEvent(NamedTuple):
 Listener = Callable[[OperatorEvent | AllocationEvent], object]
 
 _listeners: list[Listener] = []
+_allocations = itertools.count(1)
 _scope: contextvars.ContextVar[tuple[str, ...]] = contextvars.ContextVar("weftline.scope")
 
 
@@ -144,7 +157,7 @@ def current_scope() -> tuple[str, ...]:
 
 def _name_in_scope(scope: tuple[str, ...], callee: object, given: str | None = None) -> str:
     name = "/".join([*scope, name_of(callee, given)])
-    return Label(name, like=given) if isinstance(given, Label) else name
+    return described(name, given) if isinstance(given, Described) else name
 
 
 def pass_over(package: str) -> None:

@@ -4,6 +4,9 @@ import contextlib
 import functools
 import os
 import sys
+import types
+from collections.abc import Mapping
+from contextvars import ContextVar
 from types import CodeType
 from typing import Any, NamedTuple, Self
 
@@ -29,24 +32,43 @@ class Place(NamedTuple):
         return f"{self.position} in {self.function}"
 
 
-class Label(str):
+owner_scope: ContextVar[str] = ContextVar("weftline.owner_scope", default="")
+
+
+class Described(str):
+    """An operator's name, with `details` for a profile to show."""
+
+    details: Mapping[str, object] = types.MappingProxyType({})
+
+
+class Label(Described):
     """An operator's name, with the line that made it. A failure gives that line too.
 
     It is for a layer that builds work in one place and pushes it in another. The line is the one
-    that "Pushed at" would name now, or that of a label which this one is `like`.
+    that "Pushed at" would name now, and `scope` is the `owner_scope`, unless it is `like` another.
     """
 
     __module__ = "weftline.engine.hooks"
     _place: Place
+    scope: str | None  # None leaves it to the time of each push.
 
     def __new__(cls, name: str, like: "Label | None" = None) -> Self:
         label = super().__new__(cls, name)
         label._place = _caller() if like is None else like._place
+        label.scope = owner_scope.get() if like is None else like.scope
         return label
 
     @property
     def made_at(self) -> str:
         return str(self._place)
+
+
+def described(name: str, like: object = None, **details: object) -> str:
+    """A name with details for a profile, and with all that the name which it is `like` has."""
+    like = name if like is None else like
+    made = Label(name, like) if isinstance(like, Label) else Described(name)
+    made.details = {**getattr(like, "details", {}), **details}
+    return made
 
 
 class _Wrappers(dict[str, bool]):

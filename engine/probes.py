@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from weftline.engine import compiled, hooks
+from weftline.engine import compiled, hooks, journal
 from weftline.engine.core import state
 from weftline.engine.core.sync import SECOND
 from weftline.engine.couriers import call_back
@@ -26,8 +26,6 @@ if TYPE_CHECKING:
     from weftline.engine.engines import Engine
 
 Array = np.ndarray[Any, Any]
-
-_OUTCOMES = {state.COMPLETED: "completed", state.FAILED: "failed", state.SKIPPED: "skipped"}
 
 
 class Probe(memory.carrier(state.Probe)):  # type: ignore[misc]
@@ -67,7 +65,7 @@ class Probe(memory.carrier(state.Probe)):  # type: ignore[misc]
         if seen.worker and seen.started:
             worker = self._engine._pools.by_address[seen.queue].name_of(seen.worker)
         times = (self._pushed, seen.started / SECOND or None, seen.ended / SECOND or None)
-        outcome = _OUTCOMES[seen.outcome]
+        outcome = journal.OUTCOMES[seen.outcome]
         event = hooks.OperatorEvent(*self._facts, self._pushed_at, outcome, worker, *times)
         while self._untold:
             if (listener := self._untold.pop(0)) in hooks._listeners:

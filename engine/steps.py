@@ -43,6 +43,11 @@ class Step:
         return name_of(self.callee, self._name)
 
     @property
+    def title(self) -> str:
+        """Its name, as the very object that was given."""
+        return self.name if self._name is None else self._name
+
+    @property
     def device(self) -> Device:
         return self.given_device or cpu(0)
 

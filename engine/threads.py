@@ -16,18 +16,40 @@ class _Pusher:
 _numbers = itertools.count(1)
 _this_thread = threading.local()
 _pushers: weakref.WeakValueDictionary[int, _Pusher] = weakref.WeakValueDictionary()
+_threads: weakref.WeakValueDictionary[int, threading.Thread] = weakref.WeakValueDictionary()
+_remembered: dict[int, str] = {}  # The names of those that lived while the journal was on.
+_is_remembering = False
 
 
 def number_thread() -> None:
     """The core calls this on a thread's first push."""
     number = next(_numbers)
     _pushers[number] = _this_thread.pusher = _Pusher()
-    compiled.set_thread_local(compiled.runtime.thread_key, number)
+    _take_number(number)
 
 
 def mark_as_worker() -> None:
     """What a worker pushes belongs to an operator, not to the thread."""
-    compiled.set_thread_local(compiled.runtime.thread_key, -next(_numbers))
+    _take_number(-next(_numbers))
+
+
+def _take_number(number: int) -> None:
+    compiled.set_thread_local(compiled.runtime.thread_key, number)
+    # `current_thread` would register a foreign thread for ever.
+    if (thread := threading._active.get(threading.get_ident())) is not None:  # type: ignore[attr-defined]
+        _threads[number] = thread
+        if _is_remembering:
+            _remembered[number] = thread.name
+
+
+def remember_names(remembers: bool) -> None:
+    global _is_remembering
+    _is_remembering = remembers
+    _remembered.update(names())
+
+
+def names() -> dict[int, str]:
+    return _remembered | {number: thread.name for number, thread in _threads.copy().items()}
 
 
 def current_number() -> int:

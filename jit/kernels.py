@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
@@ -18,6 +19,9 @@ from weftline.jit.markers import Compilable
 from weftline.jit.variant import Variant
 
 _NOT_BOUND = "a BoundKernel is made by kernel.bind(...)"
+
+compile_observers: list[Callable[[str, int], None]] = []
+"""Each is told a kernel's name and when its compiling began, in nanoseconds, as that ends."""
 
 
 class Kernel(Compilable, memory.carrier(dispatch.KernelState)):  # type: ignore[misc]
@@ -73,7 +77,10 @@ class Kernel(Compilable, memory.carrier(dispatch.KernelState)):  # type: ignore[
             self._forget_stale()
             variant = self._by_types.get(types) or self._find_fitting(types, key)
             if variant is None:
+                started = time.clock_gettime_ns(time.CLOCK_MONOTONIC)
                 variant = self._by_types[types] = Variant(self._source, types, self._is_fixed)
+                for observe in compile_observers:
+                    observe(variant.name, started)
             arguments.check_writable(self._source, key, variant.writes)
             self._by_key[key] = variant
         return variant

@@ -28,6 +28,7 @@ library = Library(
         *(dispatch.call, launch.launch, pool.empty, pieces.locate, transposing.transpose),
         *(syntax.forward, syntax.reflected, syntax.in_place),
         *(arrays.allocate, arrays.view, arrays.address, arrays.awaits_replay, arrays.deallocate),
+        arrays.claim,
         *(tasks.open_task, tasks.close_task, tasks.deallocate),
     ],
     decided_by=[Path(state.__file__).parent],
@@ -72,6 +73,7 @@ runtime.transpose = library.address(transposing.transpose)
 
 allocate = library.builtins(arrays.allocate, "allocate").bound_to(_owner)
 view = library.builtins(arrays.view, "view").bound_to(_owner)
+claim = library.builtins(arrays.claim, "claim").bound_to(_owner)
 address = library.builtins(arrays.address, "address").bound_to(_owner)
 awaits_replay = library.builtins(arrays.awaits_replay, "awaits_replay").bound_to(_owner)
 launcher = library.builtins(launch.launch, "launch")

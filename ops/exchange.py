@@ -47,7 +47,9 @@ def copy_in(obj: Any, dtype: Any, device: Device | None, default_float: DType) -
     source = np.asarray(obj, None if dtype is None else as_dtype(dtype))
     is_default = dtype is None and source.dtype == np.float64 and not _holds_float64(obj)
     element = default_float if is_default else as_dtype(source.dtype)
-    result = storage.allocate(layouts.dense(source.shape, element, as_device(device)), Var())
+    result = storage.allocate(
+        layouts.dense(source.shape, element, as_device(device)), "array", Var()
+    )
     with np.errstate(over="ignore"):
         np.copyto(numpy_view(result), source, "unsafe")
     # In a graph this array is a constant, and each run needs a copy that it may change or return.

@@ -147,7 +147,7 @@ def _numpy_step(name: str, a: Layout, b: Layout, result: Layout, out: Layout | N
     options: dict[str, Any] = {"device": result.device, "nbytes": result.nbytes, "infer": False}
 
     def run(name: str, a: NDArray, b: NDArray) -> NDArray:
-        product = storage.allocate(result)
+        product = storage.allocate(result, name)
         views = tuple(map(compiled.view, (row, column, whole), (0, 0, 0), (a, b, product)))
         engine.push(blas.through_numpy, [a, b], [product], args=views, name=name, **options)
         return product

@@ -25,7 +25,7 @@ from weftline.ops.declaration import declare, declare_wrapper
 from weftline.ops.generating import Recipe, generating_step, wrapped
 from weftline.ops.layouts import FLOAT32, INT64, NUMBERS, DType, Layout, as_dtype, as_shape
 from weftline.ops.ndarray import NDArray
-from weftline.ops.steps import Step
+from weftline.ops.steps import Step, interim
 
 __all__ = ["normal", "randint", "seed", "uniform"]
 
@@ -48,7 +48,9 @@ class Stream:
     @property
     def state(self) -> NDArray:
         if not self._states:
-            state = storage.allocate(_STATE, engine.Var("random generator", poison=False))
+            state = storage.allocate(
+                _STATE, "resource:random", engine.Var("random generator", poison=False)
+            )
             exchange.numpy_view(state)[()] = _scrambled(self._origin)
             self._states.setdefault(None, state)
         return self._states[None]
@@ -258,7 +260,8 @@ def _float_step(
     """With arrays as parameters, a second kernel adjusts a draw for the parameters 0 and 1."""
     if all(each.weak for each in parameters):
         return _drawing_step(recipe, result, parameters, out)
-    draw = _drawing_step(recipe, result, [NUMBERS[float]] * 2, None).run
+    with interim():
+        draw = _drawing_step(recipe, result, [NUMBERS[float]] * 2, None).run
     formula = mapping.Formula(recipe.name, adjust, [result.dtype] * 3, result.dtype, may_fail=True)
     step = mapping.mapping_step(
         formula, [result, *parameters], out or result, has_out=out is not None

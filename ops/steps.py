@@ -11,9 +11,11 @@ import ctypes
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from weftline import engine
+from weftline.engine import hooks
 from weftline.jit import Kernel, memory
 from weftline.ops import compiled, contexts, storage
 from weftline.ops.core import state
@@ -26,6 +28,9 @@ Runner: TypeAlias = Callable[..., "NDArray"]
 Range: TypeAlias = tuple[int, int]
 
 ANY_INTEGER: Range = (-(2**63), 2**63 - 1)
+_MOST_LISTED = 8
+
+_is_interim = ContextVar("weftline.interim", default=False)
 
 
 class Step(NamedTuple):
@@ -59,6 +64,7 @@ class Launch(Work):
     kernel: Kernel
     settings: Any
     is_partial: bool = False
+    is_scratch: bool = False
     overwrites: int = 0
     detour: Runner | None = None
 
@@ -74,6 +80,7 @@ class Launch(Work):
             updates=len(self.updates),
             overwrites=self.overwrites,
             detour=self.detour,
+            is_scratch=self.is_scratch,
         )
 
 
@@ -124,6 +131,14 @@ def traced_as(work: Work, step: Step) -> Step:
     return Step(step.result, run)
 
 
+def interim() -> contexts.Setting:
+    """Steps that are made in the `with` block only prepare for their operator's last one.
+
+    A profile adds their time to that one's, and lists their results as its scratch space.
+    """
+    return contexts.Setting({_is_interim: True})
+
+
 def allocation(name: str, result: Layout) -> Work:
     """A new array that has no value yet."""
     return Call(name=name, inputs=(), result=result, function=storage.allocator(result))
@@ -138,6 +153,7 @@ def kernel_step(
     *,
     has_out: bool = False,
     is_partial: bool = False,
+    is_scratch: bool = False,
     may_overwrite: bool = False,
     updates: int = 0,
     overwrites: int = 0,
@@ -152,7 +168,10 @@ def kernel_step(
     `ranges` has the values allowed to each input that is an `int`. `detour` takes over any call in
     which one is outside them, or in which `out` overlaps an input. See `core.state.Plan`.
     """
-    options: dict[str, object] = {"args": None, "nbytes": None, "name": name}
+    title = hooks.described(name, shapes=_shapes_of(inputs, result))
+    if _is_interim.get():
+        title, is_scratch = hooks.described(title, interim=True), True
+    options: dict[str, object] = {"args": None, "nbytes": None, "name": title}
     if result.device is not engine.cpu(0) or lane != "compute":
         options |= {"device": result.device, "lane": lane}
     objects = {
@@ -160,6 +179,7 @@ def kernel_step(
         "option_names": tuple(options),
         "option_values": tuple(options.values()),
         "layout": result,
+        "owner": hooks.described(f"resource:temp_space ({name})", name) if is_scratch else name,
         "detour": detour or _refuse_integer,
     }
     owner, bounds = _Plan(), memory.allocate_array(state.Bounds, 1 + len(inputs))
@@ -184,6 +204,7 @@ def kernel_step(
         kernel=kernel,
         settings=settings,
         is_partial=is_partial,
+        is_scratch=is_scratch,
         overwrites=overwrites,
         detour=detour,
     )
@@ -196,6 +217,11 @@ def settings_of(struct: type, **fields: object) -> Any:
         getattr(settings, name)  # A misspelled name would quietly become an attribute.
         setattr(settings, name, value)
     return settings
+
+
+def _shapes_of(inputs: Sequence[Layout], result: Layout) -> str:
+    listed = [*map(str, inputs[:_MOST_LISTED]), *["..."] * (len(inputs) > _MOST_LISTED)]
+    return f"{', '.join(listed)} -> {result}".lstrip()
 
 
 def _refuse_integer(*operands: object) -> NDArray:

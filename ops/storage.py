@@ -9,10 +9,10 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from weftline import engine
-from weftline.engine import Device
+from weftline.engine import Device, hooks
 from weftline.jit import memory
 from weftline.ops import compiled
-from weftline.ops.core.state import Pool
+from weftline.ops.core.state import Notebook, Pool
 from weftline.ops.layouts import Layout, as_device
 
 if TYPE_CHECKING:
@@ -21,14 +21,23 @@ if TYPE_CHECKING:
 MOST_SPARE_BYTES = 512 * 2**20
 
 
-def _new_pool() -> Any:
+_notebook = memory.allocate(Notebook)
+_notebook.journal, _notebook.is_on = hooks.journal.ADDRESS, hooks.journal.IS_ON
+_notebook.note, _notebook.note_objects = hooks.journal.NOTE, hooks.journal.NOTE_OBJECTS
+memory.pin(_notebook, {"scope": hooks.owner_scope})
+memory.immortal(_notebook)
+
+
+def _new_pool(device: Device) -> Any:
     pool = memory.allocate(Pool)
     pool.most_spare_bytes, pool.sibling = MOST_SPARE_BYTES, ctypes.addressof(pool)
+    pool.notebook = ctypes.addressof(_notebook)
+    memory.pin(pool, {"device": device})
     memory.immortal(pool)  # Arrays may outlive this module.
     return pool
 
 
-_first, _joining = _new_pool(), threading.RLock()
+_first, _joining = _new_pool(engine.cpu(0)), threading.RLock()
 _pools: dict[Device, Any] = {engine.cpu(0): _first}
 
 
@@ -38,7 +47,7 @@ def pool_address(device: Device | None) -> int:
 
 def _pool_of(device: Device) -> Any:
     if device not in _pools:
-        pool = _new_pool()
+        pool = _new_pool(device)
         with _joining:
             pool.sibling = _first.sibling
             _first.sibling = ctypes.addressof(pool)
@@ -46,16 +55,21 @@ def _pool_of(device: Device) -> Any:
     return _pools[device]
 
 
-def allocate(layout: Layout, var: engine.Var | None = None) -> NDArray:
-    holder, pool = var or engine.hooks.empty_var(), pool_address(layout.device)
-    array: NDArray = compiled.allocate(layout, holder, pool, layout.nbytes, 0)
+def allocate(layout: Layout, owner: str, var: engine.Var | None = None) -> NDArray:
+    """`owner` is its name in a memory profile."""
+    holder, pool = var or hooks.empty_var(), pool_address(layout.device)
+    array: NDArray = compiled.claim(
+        compiled.allocate(layout, holder, pool, layout.nbytes, 0), owner
+    )
     return array
 
 
-def allocator(layout: Layout) -> Callable[..., NDArray]:
-    """`allocate`, for a layout that is used often. It ignores its arguments."""
-    pool, nbytes, new_var = pool_address(layout.device), layout.nbytes, engine.hooks.empty_var
-    return lambda *_: compiled.allocate(layout, new_var(), pool, nbytes, 0)
+def allocator(layout: Layout) -> Callable[[str], NDArray]:
+    """`allocate`, for a layout that is used often."""
+    pool, nbytes, new_var = pool_address(layout.device), layout.nbytes, hooks.empty_var
+    return lambda owner: compiled.claim(
+        compiled.allocate(layout, new_var(), pool, nbytes, 0), owner
+    )
 
 
 def memory_stats(device: Device | None = None) -> dict[str, int]:

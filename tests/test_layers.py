@@ -1,4 +1,4 @@
-"""Imports point one way, tools to ops to engine to jit, and each package's public names exist."""
+"""Imports point one way, tools to ops or profiler to engine to jit, and public names exist."""
 
 import ast
 import importlib
@@ -9,7 +9,7 @@ import pytest
 
 from tests.children import run_script
 
-LAYERS = ["jit", "engine", "ops", "tools"]  # Each may import those before it.
+LAYERS = ["jit", "engine", "ops", "profiler", "tools"]  # Each may import those before it.
 ROOT = Path(__file__).parent.parent
 
 
@@ -46,7 +46,7 @@ def test_every_spelling_of_an_import_is_seen(source):
 
 @pytest.mark.parametrize("layer", LAYERS)
 def test_no_layer_imports_one_above_it(layer):
-    allowed = set(LAYERS[: LAYERS.index(layer) + 1])
+    allowed = set(LAYERS[: LAYERS.index(layer) + 1]) - ({"ops"} if layer == "profiler" else set())
     found = {name: layers_imported(path.read_text(), name) for path, name in modules_of(layer)}
     assert found
     assert {name: used - allowed for name, used in found.items() if used - allowed} == {}
@@ -73,18 +73,19 @@ def test_every_name_in_all_resolves(layer):
             assert len(set(names)) == len(names)
 
 
-@pytest.mark.parametrize("layer", ["jit", "engine", "ops"])
+@pytest.mark.parametrize("layer", ["jit", "engine", "ops", "profiler"])
 def test_a_library_package_declares_its_public_names(layer):
     names = importlib.import_module(f"weftline.{layer}").__all__
     assert names
     assert not any(name.startswith("_") for name in names)
 
 
-def test_ops_uses_only_the_public_names_of_the_engine():
+@pytest.mark.parametrize("layer", ["ops", "profiler"])
+def test_a_layer_uses_only_the_public_names_of_the_engine(layer):
     from weftline import engine
 
     used = set()
-    for path, _ in modules_of("ops"):
+    for path, _ in modules_of(layer):
         for node in ast.walk(ast.parse(path.read_text())):
             if isinstance(node, ast.ImportFrom) and node.module.startswith("weftline.engine"):
                 used |= {f"{node.module}.{alias.name}"[len("weftline.") :] for alias in node.names}
@@ -92,5 +93,5 @@ def test_ops_uses_only_the_public_names_of_the_engine():
                 used.add(ast.unparse(node).lstrip("_"))
     public = {f"engine.{name}" for name in engine.__all__}
     public |= {f"engine.hooks.{name}" for name in engine.hooks.__all__}
-    assert "engine.hooks.pass_over" in used
+    assert "engine.hooks" in used
     assert {name for name in used if name.startswith("engine.")} - public == set()

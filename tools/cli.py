@@ -19,6 +19,7 @@ SUBCOMMANDS = {
     "stress": "check the engine against its contract, with random programs and chaos",
     "bench": "run the benchmarks",
     "opperf": "time each array operator, and compare it with NumPy",
+    "profile": "run a Python script, and write its profile",
     "explore": "try every interleaving of the scheduler's threads in small cases",
 }
 

@@ -8,7 +8,7 @@ import types
 from collections.abc import Callable
 from typing import Any
 
-from weftline import engine, ops
+from weftline import engine, ops, profiler
 from weftline.engine import cpu, gpu
 
 __all__ = [
@@ -20,6 +20,7 @@ __all__ = [
     "nd",
     "ndarray",
     "operator",
+    "profiler",
     "random",
     "sym",
     "symbol",

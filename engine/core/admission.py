@@ -7,6 +7,7 @@ from weftline.engine.core import (
     backlog,
     drafts,
     epochs,
+    journal,
     operators,
     owners,
     probes,
@@ -90,6 +91,8 @@ def try_admit(draft: Draft, parent: Operator | None, receipt: Receipt) -> i64:
     operator.epoch, operator.epoch_number = epochs.join(admission, parent, 1)
     receipt.sequence = admission.sequence
     number(scheduler, operator)
+    if draft.title is not None:
+        journal.note_push(operator, draft.title)
     receipt.ready = operator if request_all(operator) else None
     return ADMITTED
 

@@ -5,8 +5,10 @@ from __future__ import annotations
 from typing import cast
 
 from weftline.engine.core import (
+    entries,
     epochs,
     failures,
+    journal,
     operators,
     owners,
     parking,
@@ -19,6 +21,7 @@ from weftline.engine.core.queues import NOTHING_READY
 from weftline.engine.core.state import (
     BRIDGE,
     CALLABLE,
+    COMPLETED,
     DROPPED,
     ENDED,
     FINISHED,
@@ -44,6 +47,7 @@ def finish(operator: Operator, failure: Failure | None, worker: Worker | None) -
     """Gives a successor for `worker` to run next, while its data is still in this core's cache."""
     scheduler, epoch = operator.queue.crew.scheduler, operator.epoch
     failures.settle(operator, failure)
+    journal.note(operator, entries.ENDED, operator.outcome - COMPLETED, 0, 0)
     if operator.probe is not None:
         probes.report(operator, operator.probe)
     released = stack(Chain)

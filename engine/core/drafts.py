@@ -34,6 +34,7 @@ class Draft(Struct):
     deletes: bool
     reads: Maybe  # As a list or tuple. `check` finds the arrays in it.
     probe: Maybe
+    title: Maybe  # If it is to be journaled.
 
 
 @function
@@ -50,6 +51,7 @@ def end(draft: Draft, admitted: bool) -> None:
             py.Py_DecRef(py.carrier_of(draft.mentions[position].variable))
     reclaim.drop(draft.reads)
     reclaim.drop(draft.probe)
+    reclaim.drop(draft.title)
     if draft.capacity > MENTIONS_ON_STACK:
         py.free(draft.mentions)
 

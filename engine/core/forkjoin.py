@@ -12,7 +12,7 @@ start the next launch on data in the thief's cache, fall behind, and be robbed a
 
 from __future__ import annotations
 
-from weftline.engine.core import guests, parking, placement, sync
+from weftline.engine.core import entries, guests, journal, parking, placement, sync
 from weftline.engine.core.state import FIRED, Queue, Region, Share, Signal, Worker
 from weftline.jit import cpython as py
 from weftline.jit import function
@@ -30,6 +30,7 @@ def run(
     """Gives whether it succeeded, the time that all threads spent in it, and whether any helped."""
     queue, region = launcher.queue, stack(Region)
     region.launcher = launcher
+    region.journaled = launcher.operator if launcher.operator.is_journaled else None
     region.loop, region.threads, region.fault = loop, threads, fault
     region.failed_at.store(loop.count, "relaxed")
     region.shares = stack_array(Inline[Share], MAX_THREADS)
@@ -133,8 +134,10 @@ def run_chunk(region: Region, share: Share, number: i64, context: Context) -> i6
     if begin >= region.failed_at.load("relaxed"):
         return 0
     end = min(begin + region.chunk, share.end)
+    started = 0 if region.journaled is None else sync.now()
     if loop.body(loop.frame, context, begin, end) != 0:
         record_fault(region, begin, context.fault)
+    journal.note(region.journaled, entries.CHUNK, started, begin, end)
     return end - begin
 
 

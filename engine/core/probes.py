@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from typing import cast
 
-from weftline.engine.core import mail, sync
+from weftline.engine.core import entries, journal, mail, sync
 from weftline.engine.core.state import Letter, Operator, Probe, Worker
 from weftline.jit import cpython as py
 from weftline.jit import function
@@ -23,10 +23,11 @@ def before(operator: Operator, worker: Worker | None) -> Maybe:
         error = attempt(operator.queue.crew.scheduler.runtime.prepare_thread, device)
         if error is not None:
             return error
-    if probe is None:
-        return None
-    error = attempt(py.carrier_of(probe), None) if probe.checks else None
-    probe.started = sync.now()
+    error = None
+    if probe is not None:
+        error = attempt(py.carrier_of(probe), None) if probe.checks else None
+        probe.started = sync.now()
+    journal.note(operator, entries.STARTED, 0, 0, 0)
     return error
 
 

@@ -10,6 +10,7 @@ from typing import cast
 from weftline.engine.core import (
     admission,
     drafts,
+    journal,
     origins,
     owners,
     parameters,
@@ -92,6 +93,9 @@ def push_as(
         if graph is not runtime.known.none:
             return record(draft, graph)
         py.Py_DecRef(graph)
+    if going and journal.is_wanted(runtime):
+        draft.title = journal.title_of(runtime, draft.operator)
+        going = draft.title is not None
     going = going and add_probe(draft) and admit_for_owner(draft, given, promise, receipt)
     drafts.end(draft, going)
     if not going:

@@ -15,6 +15,7 @@ from weftline.engine.core import (
     contexts,
     drafts,
     epochs,
+    journal,
     operators,
     origins,
     owners,
@@ -55,6 +56,7 @@ class Model(Struct):
     operator: Inline[Operator]
     mentions: Pointer[Inline[Mention]]
     count: i64
+    title: PyObject  # For the journal.
     is_root: bool  # No earlier step conflicts with it.
 
 
@@ -77,6 +79,7 @@ class Occasion(Struct):
     context: Maybe
     probes: PyObject  # A tuple with a probe or `None` for each step, or an empty one.
     has_probes: bool
+    is_journaled: bool
     thread: i32
     tuning: u8
     changes: i64  # Of the backlog, if that was full.
@@ -101,6 +104,7 @@ def replay(plan: Plan, observers: PyObject) -> i64:
     if occasion.thread == 0 or not refusals.is_spared(runtime, False):
         return RAISED
     occasion.has_probes = py.PyTuple_Size(observers) != 0
+    occasion.is_journaled = journal.is_wanted(runtime)
     occasion.tuning = u8(0 if forced is None else py.as_integer(forced))
     if plan.has_callables:
         occasion.context = contexts.snapshot(scheduler)
@@ -178,6 +182,8 @@ def enqueue_all(plan: Plan, occasion: Occasion, built: Chain, ready: Chain) -> N
         operator = cast(Operator, operators.pop(built))
         complete(operator, occasion, position)
         admission.number(plan.summary.scheduler, operator)
+        if occasion.is_journaled:
+            journal.note_push(operator, plan.steps[position].title)
         for each in range(operator.request_count):
             add_to_ring(operators.requests_of(operator)[each])
         if plan.steps[position].is_root:

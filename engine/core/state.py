@@ -12,6 +12,7 @@ from __future__ import annotations
 
 from typing import Annotated, TypeAlias
 
+from weftline.engine.core.entries import Journal
 from weftline.engine.core.sync import Lock
 from weftline.jit.abi import Context, Fault, Loop
 from weftline.jit.cpython import Maybe, PyObject
@@ -127,6 +128,7 @@ class Operator(Struct):
     runs_always: bool
     takes_results: bool  # There are Futures among its arguments.
     has_lent_origin: bool  # Its failure has taken over the origin's references.
+    is_journaled: bool
     is_tainted: Atomic[u8]  # One of its variables had poison, perhaps lifted, when it was granted.
     stage: Atomic[u8]
 
@@ -329,7 +331,7 @@ class Worker(Struct, align=CACHE_LINE):
     is_searching: bool
     is_prepared: bool  # The initializer of its device, if there is one, has succeeded.
     streak: i64  # Successors run in a row, ahead of operators that were ready before them.
-    tuning: i64  # Of the kernel that it is running.
+    operator: Operator  # The kernel that it is running, or ran last.
     may_move_at: i64  # See `placement.py`.
     untold: i64  # Members of its operator's epoch that it has ended, and not yet subtracted.
     float_mode: Inline[FloatMode]  # Constant. A guest borrows it.
@@ -350,6 +352,7 @@ class Region(Struct):
 
     loop: Loop
     launcher: Worker
+    journaled: Operator | None
     core: i32  # The launcher's.
     shares: Pointer[Inline[Share]]
     threads: i64
@@ -511,6 +514,7 @@ class Runtime(Struct):
     has_listeners: bool
     has_wrappers: bool  # Other packages than this one are in `is_wrapper`.
     is_cancelling: bool  # At exit. See `refusals.is_spared`.
+    journal: Journal | None  # From when it is first turned on.
     layout: i64  # Changes when arrays get other variables.
 
     var_type: PyObject
@@ -548,6 +552,7 @@ class Runtime(Struct):
     unwrap: Callback
     with_results: Callback
     attach_variables: Callback
+    name_of: Callback
     name_in_scope: Callback
     meet_group: Callback
     capturing: Callback

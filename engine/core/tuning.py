@@ -12,7 +12,7 @@ from __future__ import annotations
 
 from typing import cast
 
-from weftline.engine.core import forkjoin, guests, sync
+from weftline.engine.core import entries, forkjoin, guests, journal, sync
 from weftline.engine.core.state import AUTO, PARALLEL, SERIAL, Overhead, Queue, Worker
 from weftline.engine.core.sync import MICROSECOND, MILLISECOND
 from weftline.jit import function
@@ -87,7 +87,8 @@ def run_loop(context: Context, loop: Loop) -> i32:
     launch.known = known
     launch.expected = serial_time(launch)
 
-    threads = choose_threads(launch, worker.tuning)
+    threads = choose_threads(launch, worker.operator.tuning)
+    journal.note(worker.operator, entries.LOOP, threads, loop.count, i64(launch.expected))
     succeeded = run_alone(launch, context) if threads == 1 else run_shared(launch, context, threads)
 
     launches = known.serial_launches if threads == 1 else known.parallel_launches

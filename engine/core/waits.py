@@ -14,6 +14,7 @@ from weftline.engine.core import (
     drafts,
     epochs,
     guests,
+    journal,
     leftovers,
     operators,
     owners,
@@ -60,8 +61,12 @@ def drain(engine: PyObject, passed: Pointer[PyObject], count: i64) -> Maybe:
         refusals.refuse(scheduler.runtime, refusals.WAITS_FOR_ITSELF, None)
         return None
     signal, deadline = signals.create(), deadline_after(passed[0])
-    epoch = epochs.close(scheduler.admission, signal)
+    started, epoch = (
+        journal.start_wait(scheduler.runtime),
+        epochs.close(scheduler.admission, signal),
+    )
     arrived = blocking.wait_or_raise(scheduler, signal, deadline)
+    journal.end_wait(scheduler.runtime, started, journal.WAITALL)
     signals.drop(signal)
     if not arrived:
         return None
@@ -82,8 +87,10 @@ def watch_all(scheduler: Scheduler) -> Signal:
 def await_owner(scheduler: Scheduler, owner: Owner, nanoseconds: PyObject) -> None:
     """It may set an exception."""
     signal, deadline = owners.watch(owner), deadline_after(nanoseconds)
+    started = journal.start_wait(scheduler.runtime)
     if blocking.wait_or_raise(scheduler, signal, deadline):
         reclaim.collect_all(scheduler, deadline)
+    journal.end_wait(scheduler.runtime, started, journal.OWNER_WAIT)
     signals.drop(signal)
 
 
@@ -104,7 +111,9 @@ def wait(engine: PyObject, passed: Pointer[PyObject], count: i64, keywords: Mayb
     going = refusals.is_not_capturing(runtime)
     for position in range(count):
         going = going and drafts.add(draft, passed[position], mode)
+    started = journal.start_wait(runtime) if going else 0
     going = going and check(draft) and await_variables(draft, deadline, bulletin)
+    journal.end_wait(runtime, started, journal.WAIT)
     drafts.end(draft, False)
     py.Py_DecRef(bulletin)
     return py.retain(runtime.known.none) if going else None

@@ -57,7 +57,7 @@ def serve_native(worker: Worker) -> bool:
             return leave(worker, operator)
         worker.streak = 0
         while operator is not None:
-            worker.tuning, operator.worker = operator.tuning, i16(worker.number)
+            worker.operator, operator.worker = operator, i16(worker.number)
             failure = running.run_native(operator, context, worker)
             operator = completion.finish(operator, failure, worker)
 

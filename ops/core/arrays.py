@@ -37,13 +37,15 @@ def assemble(type_: PyObject, block: Block | None, layout: PyObject, holder: PyO
 
 
 @function
-def create(runtime: Runtime, layout: PyObject, pool: Pool, nbytes: i64) -> Maybe:
+def create(runtime: Runtime, layout: PyObject, pool: Pool, nbytes: i64, name: PyObject) -> Maybe:
     """An array that has no value yet."""
     var = py.call(runtime.empty_var, None)
     if var is None:
         return None
     array = assemble(runtime.array_type, blocks.create(pool, nbytes, None), layout, var)
     py.Py_DecRef(var)
+    if array is not None:
+        blocks.claim(state_of(array).block, name)
     return array
 
 
@@ -68,6 +70,15 @@ def view(owner: PyObject, passed: Pointer[PyObject], count: i64) -> Maybe:
     if array is not None:
         state_of(array).offset = base.offset + py.as_integer(passed[1])
     return array
+
+
+@function
+def claim(owner: PyObject, passed: Pointer[PyObject], count: i64) -> Maybe:
+    """The builtin `(array, the name of its owner in a memory profile)`, which gives the array."""
+    if not is_array(owner, passed[0]):
+        return None
+    blocks.claim(state_of(passed[0]).block, passed[1])
+    return py.retain(passed[0])
 
 
 @function

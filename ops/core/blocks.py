@@ -10,12 +10,15 @@ from __future__ import annotations
 
 from typing import cast
 
+from weftline.engine import hooks
 from weftline.jit import cpython as py
 from weftline.jit import function
-from weftline.jit.lowlevel import i64, sizeof
+from weftline.jit.cpython import PyObject
+from weftline.jit.lowlevel import i64, sizeof, u8
 from weftline.ops.core import pool as pools
 from weftline.ops.core.state import Block, Bytes, Pool
 
+_CLAIMED, _TAKEN, _FREED = hooks.journal.CLAIMED, hooks.journal.TAKEN, hooks.journal.FREED
 _LARGEST_AT_ONCE = 512  # Up to this size, a block has its memory from the start.
 _LARGEST_TO_LINGER = 2**17
 
@@ -26,7 +29,8 @@ def create(pool: Pool | None, nbytes: i64, data: Bytes | None) -> Block | None:
     if block is not None:
         block.pool, block.nbytes = pool, nbytes
         if pool is not None and nbytes <= _LARGEST_AT_ONCE:
-            data = pools.take(pool, nbytes)
+            data = take(block, pool)
+        block.is_journaled.store(0, "relaxed")
         block.is_uncounted.store(0, "relaxed")
         block.awaits_replay.store(0, "relaxed")
         block.users.store(1, "relaxed")
@@ -44,10 +48,39 @@ def is_worth_hurrying(block: Block, has_memory: bool) -> bool:
 def memory_of(block: Block) -> Bytes | None:
     """Gives None if there is none to be had. Two readers may be the first to ask."""
     if block.data.load("acquire") is None and block.pool is not None:
-        memory = pools.take(block.pool, block.nbytes)
-        if memory is not None and not block.data.compare_exchange(None, memory, "acq_rel"):
+        memory = take(block, block.pool)
+        if memory is not None and not block.data.compare_exchange(None, memory, "seq_cst"):
             pools.give_back(block.pool, memory, block.nbytes)
+        elif memory is not None and block.is_journaled.load("seq_cst"):
+            note(block, block.pool, _TAKEN)
     return block.data.load("acquire")
+
+
+@function
+def take(block: Block, pool: Pool) -> Bytes | None:
+    memory, was_spare = pools.take(pool, block.nbytes)
+    block.was_spare.store(u8(was_spare), "relaxed")
+    return memory
+
+
+@function
+def claim(block: Block, owner: PyObject) -> None:
+    """Tell the journal, if it is on, whose it is. This alone needs the GIL."""
+    pool = block.pool
+    if pool is not None and pool.notebook.is_on[0]:
+        book, number = pool.notebook, cast(i64, block)
+        scope, nbytes = py.value_of(book.scope), block.nbytes
+        book.note_objects(book.journal, _CLAIMED, number, nbytes, owner, scope, pool.device)
+        # `memory_of` does these two in the other order, so at least one of them notes the memory.
+        block.is_journaled.store(1, "seq_cst")
+        if block.data.load("seq_cst") is not None:
+            note(block, pool, _TAKEN)
+
+
+@function
+def note(block: Block, pool: Pool, kind: i64) -> None:
+    book, (_, size) = pool.notebook, pools.size_class(block.nbytes)
+    book.note(book.journal, kind, cast(i64, block), size, block.was_spare.load("relaxed"), 0)
 
 
 @function
@@ -67,6 +100,8 @@ def use(block: Block) -> Block:
 def let_go(block: Block | None) -> None:
     if block is not None and block.users.fetch_add(-1, "acq_rel") == 1:
         memory = block.data.load("relaxed")
+        if block.pool is not None and block.is_journaled.load("relaxed"):
+            note(block, block.pool, _FREED)
         if block.pool is not None and memory is not None:
             pools.give_back(block.pool, memory, block.nbytes)
         py.free(block)

@@ -28,7 +28,7 @@ def launch(owner: PyObject, operands: Pointer[PyObject], count: i64) -> Maybe:
     if plan.has_out:
         result: Maybe = py.retain(operands[plan.inputs])
     else:
-        result = arrays.create(plan.runtime, plan.layout, plan.pool, plan.nbytes)
+        result = arrays.create(plan.runtime, plan.layout, plan.pool, plan.nbytes, plan.owner)
     carrier = None if result is None else py.PyType_GenericAlloc(plan.runtime.task_type, 0)
     if result is not None and carrier is not None:
         task = cast(Task, py.payload_of(carrier))

@@ -34,7 +34,8 @@ def size_class(nbytes: i64) -> tuple[i64, i64]:
 
 
 @function
-def take(pool: Pool, nbytes: i64) -> Bytes | None:
+def take(pool: Pool, nbytes: i64) -> tuple[Bytes | None, bool]:
+    """The memory, and whether it was spare."""
     number, size = size_class(nbytes)
     lock(pool)
     spare = pool.spares[number]
@@ -48,7 +49,7 @@ def take(pool: Pool, nbytes: i64) -> Bytes | None:
         memory = allocate(size)
     if memory is not None:
         pool.used_bytes.fetch_add(size, "relaxed")
-    return memory
+    return memory, spare is not None
 
 
 @function

@@ -25,6 +25,16 @@ class Spare(Struct):
     next: Spare | None
 
 
+class Notebook(Struct):
+    """The way into the engine's journal."""
+
+    journal: object
+    is_on: Pointer[u8]
+    note: Callable[[object, i64, i64, i64, i64, i64], None]
+    note_objects: Callable[[object, i64, i64, i64, Maybe, Maybe, Maybe], None]
+    scope: PyObject  # A ContextVar.
+
+
 class Pool(Struct, align=64):
     """One device's memory. See `pool.py`."""
 
@@ -34,6 +44,8 @@ class Pool(Struct, align=64):
     most_spare_bytes: i64
     used_bytes: Atomic[i64]
     sibling: Pool  # Python joins the pools, which all draw on the host's memory, in a ring.
+    device: PyObject
+    notebook: Notebook
 
 
 class Block(Struct):
@@ -45,6 +57,8 @@ class Block(Struct):
     pool: Pool | None  # None for memory that a NumPy array owns.
     is_uncounted: Atomic[u8]  # No push made it, so the first that reads it answers for its bytes.
     awaits_replay: Atomic[u8]  # It is the result of a captured push, which has not run yet.
+    is_journaled: Atomic[u8]
+    was_spare: Atomic[u8]  # Its memory has had an earlier use.
 
 
 class Array(Struct):
@@ -81,6 +95,7 @@ class Plan(Struct):
     may_overwrite: bool  # The result may be an input, laid out in just the same way.
     bounds: Pointer[Inline[Bounds]]  # In the order of the slots.
     detour: PyObject  # Takes the operands instead if they are out of bounds, or overlap the result.
+    owner: PyObject  # Of the result, in a memory profile.
     work: PyObject  # What a trace is told in place of the push. See `steps.Work`.
 
 

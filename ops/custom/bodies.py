@@ -10,7 +10,8 @@ from contextvars import ContextVar
 from typing import NamedTuple
 
 from weftline import engine
-from weftline.ops import compiled, contexts, layouts, random, storage
+from weftline.engine import hooks
+from weftline.ops import compiled, contexts, exchange, layouts, random, storage
 from weftline.ops.custom.interface import CustomOp
 from weftline.ops.ndarray import NDArray
 from weftline.ops.steps import Call
@@ -33,10 +34,11 @@ def new_session(instance: CustomOp) -> NDArray:
     """An array that carries an instance through a graph. Its calls write it, and so take turns."""
     variable = _Session("custom operator", poison=False)
     variable.instance = instance
-    return storage.allocate(SESSION, variable)
+    return storage.allocate(SESSION, "resource:custom", variable)
 
 
 class Body(NamedTuple):
+    title: str  # In a profile, where what it pushes is listed under this.
     call: Callable[[CustomOp, Arrays, Arrays, Arrays], object]  # What it reads, updates and fills.
     required: Sequence[str | None]  # How to name each array that it must fill, if it must.
     is_train: bool
@@ -75,7 +77,7 @@ def _push(
         reads=[*read, *states],
         writes=[*states, *results, session],
         device=results[0].device,
-        name=name,
+        name=hooks.described(name, custom=body.title),
         priority=_depth.get(),
         nbytes=sum(each.nbytes for each in results),
     )
@@ -99,7 +101,7 @@ def _run(
     try:
         with engine.Group():
             for each in aliases:  # What a body leaves out of an array must not be garbage.
-                each[...] = False
+                exchange.numpy_view(each).fill(0)
             inputs = [_alias(each, may_write=False) for each in read]
             body.call(instance, inputs, [*map(_alias, states)], [*aliases])
     except engine.OperatorError as error:
@@ -127,7 +129,7 @@ def _cause_of(error: engine.OperatorError) -> BaseException:
 def _check_filled(body: Body, instance: CustomOp, aliases: Arrays) -> None:
     for name, alias in zip(body.required, aliases, strict=True):
         (variable,) = engine.vars_of(alias)
-        if name is not None and variable.version < 2:  # The first is the zeros.
+        if name is not None and variable.version == 0:
             raise engine.EngineError(
                 f"{type(instance).__name__} did not assign {name}; use self.assign, or write into "
                 "the array with [:] = rather than replace it in the list"

@@ -18,7 +18,7 @@ from weftline.ops.custom.interface import CustomOp
 from weftline.ops.declaration import as_operand
 from weftline.ops.layouts import Layout
 from weftline.ops.ndarray import NDArray
-from weftline.ops.steps import Call
+from weftline.ops.steps import Call, allocation
 
 
 def Custom(*inputs: Any, op_type: str, name: str | None = None, **params: Any) -> Any:
@@ -66,9 +66,11 @@ class Invocation:
         links = [*map(tape.link_of, self._inputs)] if contexts.recording.get() else []
         is_train, names = contexts.training.get(), self._definition.outputs
         required = [f"out_data[{at}], {name!r}" for at, name in enumerate(names)]
-        body = Body(functools.partial(_forward, is_train), required, is_train)
+        body = Body(
+            self._definition.name, functools.partial(_forward, is_train), required, is_train
+        )
         with calls.as_one_node():
-            outputs = [*map(_unwritten, self._signature.outputs)]
+            outputs = [_unwritten(each, self._name) for each in self._signature.outputs]
             bodies.push(self._name, body, session, self._inputs, self._states, outputs)
             if any(links):
                 used = [*self._inputs, *outputs]
@@ -82,10 +84,12 @@ class Invocation:
         return outputs
 
 
-def _unwritten(like: Layout) -> NDArray:
-    """Only a kernel's result knows that its capture has not been replayed."""
-    make = ops.empty if engine.hooks.capturing() is None else ops.zeros
-    return make(like.shape, like.dtype, device=like.device)
+def _unwritten(like: Layout, owner: str) -> NDArray:
+    if (
+        engine.hooks.capturing() is not None
+    ):  # Only a kernel's result knows that it awaits a replay.
+        return ops.zeros(like.shape, like.dtype, device=like.device)
+    return allocation(owner, layouts.dense(like.shape, like.dtype, like.device)).step().run()
 
 
 def _forward(
@@ -117,8 +121,13 @@ def _pull(
         else None
         for at, argument in enumerate(definition.inputs)
     ]
-    body = Body(functools.partial(_backward, wanted, len(used)), required, is_train)
-    gradients = [_unwritten(each._layout) for each in inputs]
+    body = Body(
+        f"_backward_{definition.name}",
+        functools.partial(_backward, wanted, len(used)),
+        required,
+        is_train,
+    )
+    gradients = [_unwritten(each._layout, f"_backward_{name}") for each in inputs]
     bodies.push(f"_backward_{name}", body, session, [*used, *heads], states, gradients)
     return [each if want else None for each, want in zip(gradients, wanted, strict=True)]
 

@@ -18,7 +18,7 @@ from weftline.ops.folding.planning import Reduction, reducing_step
 from weftline.ops.layouts import Layout, pointer_type
 from weftline.ops.loops import Access
 from weftline.ops.mapping import Formula
-from weftline.ops.steps import Step, Work, chain, kernel_step, view_step
+from weftline.ops.steps import Step, Work, chain, interim, kernel_step, view_step
 from weftline.ops.tiling import LONGEST_FOLDED_ROW, Axis
 
 _SHORTEST_ROW = 32  # Shorter rows vectorise poorly, which matters unless the array is small.
@@ -38,20 +38,20 @@ class MappedReduction(Work):
         axes = self._loop_axes()
         if reduced.size == 0 or (axes[0].length < _SHORTEST_ROW and reduced.size > _SMALL):
             whole = frames.result_of(reduced, (), True, self.formula.result)
-            first = mapping.mapping_step(self.formula._replace(name=self.name), self.inputs, whole)
+            with interim():
+                first = mapping.mapping_step(
+                    self.formula._replace(name=self.name), self.inputs, whole
+                )
             return chain(first, self._closing(fold, whole, self.reduction.axes))
         is_folded = [axis.strides[0] == 0 for axis in axes]
         partials = self._lay_out_partials(axes, is_folded)
         along = [at for at, folded in enumerate(is_folded[::-1]) if folded]
-        is_done = partials.size == self.result.size and not fold.divides
-        first = kernel_step(
-            self.name,
-            self._kernel(axes[0], is_folded),
-            tiling.settings_for(axes),
-            self.result if is_done else partials,
-            self.inputs,
-        )
-        return first if is_done else chain(first, self._closing(fold.closing, partials, along))
+        launch = self.name, self._kernel(axes[0], is_folded), tiling.settings_for(axes)
+        if partials.size == self.result.size and not fold.divides:
+            return kernel_step(*launch, self.result, self.inputs)
+        with interim():
+            first = kernel_step(*launch, partials, self.inputs)
+        return chain(first, self._closing(fold.closing, partials, along))
 
     def _loop_axes(self) -> list[Axis]:
         """Innermost first. If the columns are kept then the rows are reduced, if anything is."""

@@ -8,7 +8,7 @@ from weftline.ops.folding import columns, frames, rows
 from weftline.ops.folding.folds import Fold
 from weftline.ops.folding.frames import Frame
 from weftline.ops.layouts import INT64, Layout
-from weftline.ops.steps import Step, Work, chain, kernel_step, traced_as
+from weftline.ops.steps import Step, Work, chain, interim, kernel_step, traced_as
 
 # Up to the first length one push does it all. Beyond it, chunks have the second.
 _LONGEST_ROW, _ROW_CHUNK = 16384, 8192
@@ -54,10 +54,11 @@ def _stages(
         return _levels(name, fold, frame, a, result, divisor)
     runs = frames.runs_of(a, axes)
     along = [run for run in runs if run.is_reduced]
-    if len(along) > 1 and frames.frame_of(a, along[-1].axes) is not None:
-        first, fold = _stages(name, fold.opening, a, along[-1].axes, True, 1), fold.closing
-    else:
-        first = frames.packing_step(a)
+    with interim():
+        if len(along) > 1 and frames.frame_of(a, along[-1].axes) is not None:
+            first, fold = _stages(name, fold.opening, a, along[-1].axes, True, 1), fold.closing
+        else:
+            first = frames.packing_step(a)
     return chain(first, _stages(name, fold, first.result, axes, keepdims, divisor))
 
 
@@ -82,7 +83,8 @@ def _levels(name: str, fold: Fold, frame: Frame, a: Layout, result: Layout, divi
     shape = frame.outer, extents.chunks, frame.inner
     partials = layouts.dense(shape, fold.computed, a.device)
     rest = Frame.dense(*shape, fold.computed.itemsize)
-    first = kernel_step(name, kernel, extents, partials, [a])
+    with interim():
+        first = kernel_step(name, kernel, extents, partials, [a])
     return chain(first, _levels(name, fold.closing, rest, partials, result, divisor))
 
 
@@ -90,7 +92,8 @@ def locating_step(name: str, fold: Fold, a: Layout, axis: int, keepdims: bool) -
     """The index of the first extreme along an axis."""
     frame = frames.frame_of(a, [axis])
     if frame is None:
-        first = frames.packing_step(a)
+        with interim():
+            first = frames.packing_step(a)
         return chain(first, locating_step(name, fold, first.result, axis, keepdims))
     result = frames.result_of(a, [axis], keepdims, INT64)
     if frame.inner > 1:
@@ -104,6 +107,7 @@ def locating_step(name: str, fold: Fold, a: Layout, axis: int, keepdims: bool) -
     if not is_long:
         return kernel_step(name, kernel, extents, result, [a])
     partials = layouts.dense((frame.outer, extents.chunks), fold.computed, a.device)
-    reduce = kernel_step(name, rows.reducing_kernel(fold, is_dense), extents, partials, [a]).run
+    with interim():
+        reduce = kernel_step(name, rows.reducing_kernel(fold, is_dense), extents, partials, [a]).run
     locate = kernel_step(name, kernel, extents, result, [a, partials]).run
     return Step(result, lambda array: locate(array, reduce(array)))

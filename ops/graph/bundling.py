@@ -69,6 +69,7 @@ def bundled(nodes: Sequence[Node], outputs: Sequence[Ref], label: hooks.Label) -
         updates=range(len(written)),
         kernel=series.run_series,
         settings=series.settings_for(members),
+        is_scratch=True,
         overwrites=len(overwritten),
     )
     allocations = [Node(label, steps.allocation(label, x.layout), (), x.whole) for x in made]

@@ -114,7 +114,11 @@ class Trace:
             self.assumed.setdefault(id(array), (array, link))
 
     def next_label(self) -> hooks.Label:
-        return hooks.Label(f"node_{next(self._numbers)}") if self.label is None else self.label
+        if self.label is not None:
+            return self.label
+        label = hooks.Label(f"node_{next(self._numbers)}")
+        label.scope = None  # A compiled function's memory counts where it is called.
+        return label
 
     @contextlib.contextmanager
     def naming(self, label: hooks.Label) -> Iterator[None]:

@@ -15,7 +15,7 @@ from weftline.ops.folding import folds, planning, spreading
 from weftline.ops.folding.folds import Fold
 from weftline.ops.layouts import BOOL, FLOAT64, INT64, DType, Layout, Shape, as_dtype, axes_of
 from weftline.ops.operators import shapes
-from weftline.ops.steps import Step, chain, view_step
+from weftline.ops.steps import Step, chain, interim, view_step
 
 _ROWS = {"axis": 1}
 
@@ -125,7 +125,8 @@ def std(
     a: Layout, axis: Any = None, dtype: Any = None, *, ddof: float = 0, keepdims: bool = False
 ) -> Step:
     """The standard deviation, which is the square root of `var`."""
-    variance = _variance("std", a, axis, dtype, ddof, keepdims)
+    with interim():
+        variance = _variance("std", a, axis, dtype, ddof, keepdims)
     element = variance.result.dtype
     root = mapping.mapping_step(
         mapping.Formula("std", _root, [element], element), [variance.result]
@@ -144,9 +145,10 @@ def _variance(name: str, a: Layout, axis: Any, dtype: Any, ddof: float, keepdims
     axes, element = axes_of(a, axis), _mean_type(a, dtype)
     if element.kind != "f":
         raise TypeError(f"dtype must be a float, got {element}")
-    centre, find_centre = _average(name, a, axes, True, element)
     formula = mapping.Formula(name, _squared_distance, [element, element], element)
-    squares, square = mapping.mapping_step(formula, [a, centre])
+    with interim():
+        centre, find_centre = _average(name, a, axes, True, element)
+        squares, square = mapping.mapping_step(formula, [a, centre])
     result, average = _average(name, squares, axes, keepdims, element, ddof)
     return Step(result, lambda array: average(square(array, find_centre(array))))
 

@@ -16,7 +16,7 @@ from weftline.ops.declaration import declare
 from weftline.ops.layouts import INT64, Layout, Shape
 from weftline.ops.loops import Access
 from weftline.ops.operators import arithmetic, copying, shapes
-from weftline.ops.steps import Step, kernel_step, view_step
+from weftline.ops.steps import Step, interim, kernel_step, view_step
 
 if TYPE_CHECKING:
     from weftline.ops.ndarray import NDArray
@@ -127,7 +127,8 @@ def _offset_body(axis: int) -> Callable[..., Any]:
 def _offsets_step(name: str, indices: Layout, axis: int) -> Step:
     types = [np.dtype(np.uint64) if indices.native_dtype == np.uint64 else INT64, INT64, INT64]
     formula = mapping.Formula(name, _offset_body(axis), types, INT64, may_fail=True)
-    return mapping.mapping_step(formula, [indices, layouts.NUMBERS[int], layouts.NUMBERS[int]])
+    with interim():
+        return mapping.mapping_step(formula, [indices, layouts.NUMBERS[int], layouts.NUMBERS[int]])
 
 
 def _gather_step(name: str, view: Layout, offsets: Layout, axes: Shape, position: int) -> Step:

@@ -15,7 +15,7 @@ from weftline.ops.elementwise import like
 from weftline.ops.folding import folds, frames, planning, runs
 from weftline.ops.folding.folds import Extents, Fold
 from weftline.ops.layouts import DType, Layout, Shape, axes_of, pointer_type
-from weftline.ops.steps import Step, chain, kernel_step
+from weftline.ops.steps import Step, chain, interim, kernel_step
 
 _LONGEST_ROW = 2**17  # A longer one outgrows the cache, and is better shared among threads.
 
@@ -79,14 +79,14 @@ def _in_passes(name: str, a: Layout, axes: Shape, takes_log: bool) -> Step:
         formula = mapping.Formula(name, body, [a.dtype] * len(inputs), a.dtype)
         return mapping.mapping_step(formula, inputs)
 
-    peaks, find_peaks = reduce(folds.greater, a)
-    powers, exponentiate = apply(_shifted_exp, a, peaks)
-    totals, add_up = reduce(folds.add, powers)
-    if takes_log:
+    with interim():
+        peaks, find_peaks = reduce(folds.greater, a)
+        powers, exponentiate = apply(_shifted_exp, a, peaks)
+        totals, add_up = reduce(folds.add, powers)
         logs, take_logs = apply(_log, totals)
-        result, finish = apply(_less_both, a, peaks, logs)
-    else:
-        result, finish = apply(_share, powers, totals)
+    result, finish = (
+        apply(_less_both, a, peaks, logs) if takes_log else apply(_share, powers, totals)
+    )
 
     def run(array: Any) -> Any:
         peak = find_peaks(array)

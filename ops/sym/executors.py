@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 from weftline import engine, ops
 from weftline.engine import Device, hooks
-from weftline.ops import contexts, exchange, storage
+from weftline.ops import compiled, contexts, exchange, storage
 from weftline.ops.autograd import tape, walk
 from weftline.ops.autograd.tape import Guard
 from weftline.ops.graph import programs
@@ -62,7 +62,12 @@ class Executor:
         self._ones: dict[int, NDArray] = {}
         self._refusal: tape.Refusal | None = None
         self._latest: tuple[Passes, list[NDArray], list[Guard]] | None = None
+        self._variables = {str(x.label): x.label for x in order if isinstance(x, Variable)}
+        self._writers: dict[str, hooks.Label] = {}  # The node that gives each gradient.
         self._passes = {False: self._trace(is_train=False)}
+        self._claimed = [0, 0]  # The journal's turn in which each pass last named its arrays.
+        if hooks.journal.turn():
+            self._claim_for_forward()
 
     @property
     def outputs(self) -> list[NDArray]:
@@ -72,6 +77,8 @@ class Executor:
         """Push the graph, after copying any `inputs` into the arguments of those names."""
         if inputs:
             contexts.unrecorded(self._feed, inputs)
+        if self._claimed[0] != hooks.journal.turn():
+            self._claim_for_forward()
         mode = bool(is_train) and self._minds_training
         if mode not in self._passes:
             self._passes[mode] = self._trace(is_train=mode)
@@ -100,6 +107,26 @@ class Executor:
         for guard in guards:
             guard.check("forward")
         passes.backward([contexts.unrecorded(self._head, *each) for each in enumerate(given)], kept)
+        if self._claimed[1] != hooks.journal.turn():
+            self._claim_for_backward()
+
+    def _claim_for_forward(self) -> None:
+        """Name the arrays in a memory profile, which may have begun after they were made."""
+        self._claimed[0] = hooks.journal.turn()
+        kinds = {"in_arg": self.arg_dict, "arg_grad": self.grad_dict, "aux_state": self.aux_dict}
+        for kind, arrays in kinds.items():
+            for name, array in arrays.items():
+                compiled.claim(array, hooks.Label(f"{kind}:{name}", like=self._variables[name]))
+        for head, output in zip(self._heads, self._outputs, strict=True):
+            compiled.claim(output, head.vertex.label)
+
+    def _claim_for_backward(self) -> None:
+        self._claimed[1] = hooks.journal.turn()
+        for name, label in self._writers.items():
+            compiled.claim(self.grad_dict[name], label)
+        for position, ones in self._ones.items():
+            label = self._heads[position].vertex.label
+            compiled.claim(ones, hooks.Label(f"{label}_head_grad", like=label))
 
     def _feed(self, inputs: Mapping[str, Any]) -> None:
         arrays = {}
@@ -154,17 +181,21 @@ class Executor:
             self._refusal = tape.Refusal(str(error))
             return Graph([], [], [])
         # An NDArray that a symbol holds is a constant, whatever history it has.
-        variables = (each.label for each in self._order if isinstance(each, Variable))
-        labels: dict[object, hooks.Label] = {tape.leaf_of(arrays[x]): x for x in variables}
+        nodes, leaves = trace.cut(), {tape.leaf_of(array): name for name, array in arrays.items()}
+        makers = {node.result.buffer: node.label for node in nodes}
         for source, total in totals.items():
-            if (label := labels.get(source[0])) is not None:
-                with trace.naming(hooks.Label(f"{label}_backward", like=label)):
+            if (name := leaves.get(source[0])) is not None:  # type: ignore[call-overload]
+                label = hooks.Label(f"{name}_backward", like=self._variables[name])
+                self._writers[name] = (
+                    label if total is None else makers.get(trace.ref(total).buffer, label)
+                )
+                with trace.naming(label):
                     walk.store({source: total})
-        return Graph(trace.cut(), [trace.ref(each).buffer for each in heads], [])
+        return Graph([*nodes, *trace.cut()], [trace.ref(each).buffer for each in heads], [])
 
 
 def _unwritten_zeros(like: NDArray) -> NDArray:
     """No operator has written it, so it has no value if the first that should do so fails."""
-    array = storage.allocate(programs.head_layout(like))
+    array = storage.allocate(programs.head_layout(like), "output")
     exchange.numpy_view(array).fill(0)
     return array

@@ -67,6 +67,39 @@ def test_the_backward_pass_runs_in_each_timed_call():
     np.testing.assert_allclose(y.grad.asnumpy(), x.asnumpy().sum(0), rtol=1e-6)
 
 
+def test_the_native_timer_tells_the_passes_apart():
+    def nap(x):
+        engine.push(time.sleep, args=(0.005,))
+        return x * x
+
+    case = {"data": (1000,)}
+    (result,) = run_performance_test(nap, [case], ctx=engine.cpu(1), warmup=1, runs=2)
+    (record,) = result["nap"]
+    forward, backward, memory = (
+        "avg_time_forward_nap",
+        "avg_time_backward_nap",
+        "max_storage_mem_alloc_cpu/1",
+    )
+    assert [*record] == [forward, backward, memory, "inputs"]
+    assert record[forward] >= 5
+    assert record[backward] > 0
+    assert record[memory] >= 8  # The result, and a gradient.
+
+
+def test_the_command_has_columns_for_the_native_timer(capsys):
+    assert (
+        cli.main(["opperf", "add", "transpose", "-p", "native", "--backward", "--numpy", "-r1"])
+        == 0
+    )
+    heads, _, add, transpose, *_ = capsys.readouterr().out.splitlines()
+    assert [each.strip() for each in heads.split("|")[3:6]] == [
+        "forward (ms)",
+        "backward (ms)",
+        "peak memory (kB)",
+    ]
+    assert float(add.split("|")[3]) > 0 == float(transpose.split("|")[3])
+
+
 def test_every_operator_runs_backward(capsys):
     assert cli.main(["opperf", "--backward", "-w", "0", "-r", "1", "-f", "json"]) == 0
     output, errors = capsys.readouterr()
@@ -83,7 +116,6 @@ def test_an_operator_that_refuses_floats_gets_integers():
 @pytest.mark.parametrize(
     ("options", "error", "message"),
     [
-        ({"profiler": "native"}, NotImplementedError, 'pass profiler="python"$'),
         ({"profiler": "other"}, ValueError, "profiler must be"),
         ({"runs": 0}, ValueError, "1 or more"),
         ({"dtype": "float16"}, TypeError, "float16"),
@@ -135,7 +167,6 @@ def test_the_command_lists_operators(capsys):
         (["--ctx", "tpu"], "expected a device"),
         (["--dtype", "complex64"], "not supported"),
         (["-r", "0"], "at least 1"),
-        (["-p", "native"], "pass -p python"),
         (["-o", "."], "directory"),
     ],
 )

@@ -1,6 +1,7 @@
 """`weftline demo`: three examples that check their own results. Each is a module here."""
 
 import argparse
+import os
 
 from weftline.tools import output, startup
 from weftline.tools.demo.checks import WrongResult
@@ -16,6 +17,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="factorise an N x N matrix (default: %(default)s)",
     )
+    parser.add_argument(
+        "--report",
+        type=_writable,
+        metavar="FILE",
+        help="save the profile of a factorisation as this HTML page",
+    )
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -28,7 +35,7 @@ def run(arguments: argparse.Namespace) -> int:
         "compiled on first use, and later runs find them in the cache."
     )
     try:
-        factorisation.show(arguments.order)
+        factorisation.show(arguments.order, arguments.report)
         broadcast.show()
         failure.show()
     except WrongResult as error:
@@ -42,3 +49,9 @@ def _positive(text: str) -> int:
     if not text.isdecimal() or int(text) == 0:
         raise argparse.ArgumentTypeError(f"expected a whole number, 1 or more, got {text!r}")
     return int(text)
+
+
+def _writable(text: str) -> str:
+    if not os.access(os.path.dirname(text) or ".", os.W_OK) or os.path.isdir(text):
+        raise argparse.ArgumentTypeError(f"cannot write {text!r}")
+    return text

@@ -3,7 +3,7 @@
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from weftline import engine
+from weftline import engine, profiler
 from weftline.tools import cholesky, output
 from weftline.tools.demo import timing
 from weftline.tools.demo.checks import check
@@ -13,7 +13,7 @@ RUNS = 5
 TOLERANCE = 1e-12  # Of the factor's largest entry.
 
 
-def show(order: int) -> None:
+def show(order: int, report: str | None) -> None:
     matrix = cholesky.example_matrix(order)
     tile_size = -(-order // TILES_PER_SIDE)
     devices = [engine.cpu(0), engine.cpu(1)]
@@ -34,7 +34,8 @@ def show(order: int) -> None:
         before = engine.stats()["completed"]
         tiled = timing.repeatedly(lambda: cholesky.factorise(matrix, tile_size, devices), RUNS)
         operators = (engine.stats()["completed"] - before) // (1 + tiled.runs)
-        factor = cholesky.factorise(matrix, tile_size, devices)
+        with profiler.profile() as profile:
+            factor = cholesky.factorise(matrix, tile_size, devices)
     finally:
         engine.configure(workers=workers)
 
@@ -61,5 +62,13 @@ def show(order: int) -> None:
         "LAPACK's layout, as ours include filling the tiles. The rows that use several threads "
         "gain only from cores that are otherwise idle."
     )
+    summary = profile.summary()
+    output.say(
+        f"In one profiled run the dependencies allowed a parallelism of {summary.available:.1f}, "
+        f"and it reached {summary.achieved:.1f}."
+    )
+    if report is not None:
+        profile.save_html(report)
+        output.say(f"Open {report} in a browser to see that run.")
     error = np.abs(factor - expected).max() / np.abs(expected).max()
     check(error < TOLERANCE, f"the factor matches NumPy's (relative error {error:.1e})")

@@ -12,7 +12,8 @@ from weftline import engine
 from weftline.ops.declaration import Operator, operators
 from weftline.ops.layouts import DType, as_device, as_dtype
 from weftline.tools.opperf import report
-from weftline.tools.opperf.timing import Record, run_performance_test
+from weftline.tools.opperf.timers import Record
+from weftline.tools.opperf.timing import run_performance_test
 
 _FORMATS = {"md": report.as_markdown, "json": report.as_json}
 _BAD_USAGE = 2
@@ -39,8 +40,6 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.list:
         print(*(each.name for each in chosen), sep="\n")
         return 0
-    if arguments.profiler == "native":
-        return _refuse("there is no native timer; pass -p python")
     with contextlib.ExitStack() as stack:
         try:  # Before the timing, which a bad path would waste.
             path = arguments.output_file

@@ -5,9 +5,15 @@ import statistics
 import textwrap
 from collections.abc import Mapping, Sequence
 
-from weftline.tools.opperf.timing import PERCENTILES, Record
+from weftline.tools.opperf.timers import PERCENTILES, Record
 
-_FIGURES = ("avg", *(f"p{percentile}" for percentile in PERCENTILES))
+# For each timer, a column's heading and how the key of its figure begins.
+_BY_CLOCK = {f"{x} (ms)": f"{x}_time_" for x in ("avg", *(f"p{each}" for each in PERCENTILES))}
+_BY_PROFILE = {
+    "forward (ms)": "avg_time_forward_",
+    "backward (ms)": "avg_time_backward_",
+    "peak memory (kB)": "max_storage_mem_alloc_",
+}
 _LONGEST_VALUE = 40
 
 
@@ -18,7 +24,7 @@ def as_json(results: Mapping[str, Sequence[Record]]) -> str:
 def as_markdown(results: Mapping[str, Sequence[Record]]) -> str:
     cases = [(name, record) for name, records in results.items() for record in records]
     speedups = [*filter(None, (_speedup(*case) for case in cases))]
-    headers = ["operator", "inputs", *(f"{figure} (ms)" for figure in _FIGURES)]
+    headers = ["operator", "inputs", *_figures(*cases[0])]
     headers += ["NumPy p50 (ms)", "speed-up"] if speedups else []
     table = _table(headers, [_row(*case)[: len(headers)] for case in cases])
     if not speedups:
@@ -28,7 +34,17 @@ def as_markdown(results: Mapping[str, Sequence[Record]]) -> str:
 
 def _speedup(name: str, record: Record) -> float | None:
     theirs = record.get(f"p50_time_numpy_{name}")
-    return theirs / record[f"p50_time_{name}"] if theirs else None
+    ours = record.get(f"p50_time_{name}") or record.get(f"avg_time_forward_{name}")
+    return theirs / ours if theirs and ours else None
+
+
+def _figures(name: str, record: Record) -> dict[str, float]:
+    columns = _BY_CLOCK if f"avg_time_{name}" in record else _BY_PROFILE
+    keys = {
+        head: next((x for x in record if x.startswith(start)), "")
+        for head, start in columns.items()
+    }
+    return {head: record[key] for head, key in keys.items() if key}
 
 
 def _row(name: str, record: Record) -> list[str]:
@@ -37,7 +53,7 @@ def _row(name: str, record: Record) -> list[str]:
         f"{key}={textwrap.shorten(str(value), _LONGEST_VALUE, placeholder=' ...')}"
         for key, value in inputs.items()
     )
-    cells = [name, described, *(f"{record[f'{each}_time_{name}']:.4f}" for each in _FIGURES)]
+    cells = [name, described, *(f"{each:.4f}" for each in _figures(name, record).values())]
     if (speedup := _speedup(name, record)) is None:
         return [*cells, "", ""]
     return [*cells, f"{record[f'p50_time_numpy_{name}']:.4f}", f"{speedup:.2f}"]

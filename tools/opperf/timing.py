@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import time
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
@@ -10,9 +9,8 @@ import numpy as np
 
 from weftline import engine
 from weftline.engine import Device
-from weftline.ops import NDArray, autograd
-from weftline.ops.autograd import tape
 from weftline.ops.layouts import DType, as_device, as_dtype
+from weftline.tools.opperf import timers
 from weftline.tools.opperf.inputs import (
     Arguments,
     Inputs,
@@ -21,11 +19,9 @@ from weftline.tools.opperf.inputs import (
     operator_of,
     takes,
 )
+from weftline.tools.opperf.timers import Passes, Record
 
 Function: TypeAlias = Callable[..., Any]
-Record: TypeAlias = dict[str, Any]
-
-PERCENTILES = (50, 90, 99)
 
 
 def run_performance_test(
@@ -43,13 +39,14 @@ def run_performance_test(
     """Gives `[{name: [a record for each input]}]`, an item for each function, in milliseconds.
 
     Each input is a dict of keywords, in which a tuple under "data", "lhs" or "rhs" is the shape of
-    a random array that is passed by position. An operator has default inputs. With `run_backward`
-    the time covers recording and the backward pass too.
+    a random array that is passed by position. An operator has default inputs. The "native" timer
+    adds up the time for which operators ran, and "python" times each call with its wait.
     """
     _check_options(profiler, warmup, runs)
     measure = functools.partial(
         _measure,
         run_backward=run_backward,
+        is_native=profiler == "native",
         dtype=as_dtype(dtype),
         device=as_device(ctx),
         warmup=warmup,
@@ -74,8 +71,6 @@ def _check_options(profiler: str, warmup: int, runs: int) -> None:
         raise ValueError(f'profiler must be "native" or "python", got {profiler!r}')
     if warmup < 0 or runs < 1:
         raise ValueError(f"warmup must be 0 or more and runs 1 or more, got {warmup} and {runs}")
-    if profiler == "native":
-        raise NotImplementedError('opperf has no native timer; pass profiler="python"')
 
 
 def _measure(
@@ -84,6 +79,7 @@ def _measure(
     compare_numpy: bool,
     *,
     run_backward: bool,
+    is_native: bool,
     dtype: DType,
     device: Device,
     warmup: int,
@@ -93,11 +89,16 @@ def _measure(
     accepted = _accepted_dtype(function, inputs, dtype, device)
     arguments = arguments_for(operator, inputs, accepted)
     call = _bound(function, arguments, device)
-    record = _summary(name, _times(_with_backward(call) if run_backward else call, warmup, runs))
+    passes = Passes.both(call) if run_backward else Passes(call)
+    engine.waitall()
+    if is_native:
+        record = timers.by_profile(name, passes, device, warmup, runs)
+    else:
+        record = timers.by_clock(name, passes.run, warmup, runs)
     if compare_numpy and operator and operator.reference:
         reference = functools.partial(operator.reference, *arguments.operands, **arguments.keywords)
         with np.errstate(all="ignore"):
-            record |= _summary(f"numpy_{name}", _times(reference, warmup, runs, waits=False))
+            record |= timers.by_clock(f"numpy_{name}", reference, warmup, runs)
     if accepted != dtype:
         record["dtype"] = accepted.name
     return record | {"inputs": dict(inputs)}
@@ -119,39 +120,3 @@ def _bound(function: Function, arguments: Arguments, device: Device) -> functool
     if takes(operator_of(function), "device"):
         keywords.setdefault("device", device)
     return functools.partial(function, *operands, **keywords)
-
-
-def _with_backward(call: functools.partial[Any]) -> Callable[[], object]:
-    """Each array of floats gets its gradient, from whichever results have a history."""
-    given = [x for each in call.args for x in _items(each) if isinstance(x, NDArray)]
-    sources = [each for each in given if each.dtype.kind == "f"]
-    for each in sources:
-        each.attach_grad()
-
-    def both_passes() -> None:
-        with autograd.record():
-            results = _items(call())
-        autograd.backward([*filter(tape.link_of, results)])
-
-    return both_passes if sources else call
-
-
-def _items(value: Any) -> Sequence[Any]:
-    return value if isinstance(value, list | tuple) else [value]
-
-
-def _times(call: Callable[[], object], warmup: int, runs: int, waits: bool = True) -> list[float]:
-    engine.waitall()
-    times = []
-    for _ in range(warmup + runs):
-        started = time.perf_counter()
-        call()
-        if waits:
-            engine.waitall()
-        times.append((time.perf_counter() - started) * 1e3)
-    return times[warmup:]
-
-
-def _summary(name: str, times: Sequence[float]) -> Record:
-    percentiles = {f"p{p}_time_{name}": float(np.percentile(times, p)) for p in PERCENTILES}
-    return {f"avg_time_{name}": float(np.mean(times)), **percentiles}

@@ -45,4 +45,5 @@ ROWS = (
     Row("bound", graphs.bound_broadcast),
     Row("fused", graphs.fused_chain),
     Row("training", graphs.training_step),
+    Row("profiler", overhead.profiling),
 )

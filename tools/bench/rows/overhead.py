@@ -1,12 +1,13 @@
 """Rows for what one operator costs when it does next to nothing. Pushing is always timed."""
 
 import contextlib
+import functools
 import time
 from collections.abc import Callable
 
 import numpy as np
 
-from weftline import jit
+from weftline import jit, profiler
 from weftline.engine import Var
 from weftline.tools.bench import kernels, loops
 from weftline.tools.bench.gate import gate
@@ -196,3 +197,22 @@ def round_trip(rig: Rig) -> Cases:
         Peer("MXNet", rig.mxnet.round_trips(fewer)),
     ]
     yield Case("push, then wait", take_round, peers)
+
+
+def profiling(rig: Rig) -> Cases:
+    """What a running profile adds to the cost of an empty kernel. Reading it is not timed."""
+    for label, chains in _SHAPES.items():
+        operators = _operators(rig) // chains * chains
+        plain = _chains(rig, kernels.empty.bind(), chains, operators)
+        added = functools.partial(_added_by_profile, plain, operators)
+        yield Case(f"added, {label}", added, limit=100e-9)
+
+
+def _added_by_profile(plain: Round, operators: int) -> float:
+    """Between two rounds without, so that a drift in the machine's speed cancels out."""
+    before = plain()
+    with profiler.profile() as profile:
+        cost = plain()
+    after = plain()
+    check("operators recorded", len(profile.events), operators)
+    return max(cost - (before + after) / 2, 1e-9)

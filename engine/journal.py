@@ -1,0 +1,244 @@
+"""The journal: what every engine did and when, written without the GIL and read in batches.
+
+It has one reader, which is the profiler. Times are nanoseconds of `CLOCK_MONOTONIC`, a `thread` is
+a key of `thread_names()`, and an `operator` is a number that rises with each push to one engine.
+"""
+
+import ctypes
+import functools
+import itertools
+import operator
+import os
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from weftline.engine import compiled, threads
+from weftline.engine.core import entries, state
+from weftline.engine.device import Device, cpu
+from weftline.engine.naming import Place, name_of, owner_scope, place_in
+from weftline.engine.variables import Var
+from weftline.engine.workers import LANES
+from weftline.jit import kernels, memory
+
+OUTCOMES = {state.COMPLETED: "completed", state.FAILED: "failed", state.SKIPPED: "skipped"}
+_WAITS = ("wait", "waitall", "wait for a group or Future")
+
+
+class Pushed(NamedTuple):
+    time: int
+    operator: int
+    parent: int  # The operator that pushed it, or 0.
+    name: str
+    device: Device
+    lane: str
+    is_asynchronous: bool
+    reads: tuple[Var, ...]
+    writes: tuple[Var, ...]
+    place: Place | None
+
+
+class Started(NamedTuple):
+    time: int
+    operator: int
+    thread: int
+
+
+class Ended(NamedTuple):
+    time: int
+    operator: int
+    thread: int
+    outcome: str
+
+
+class Loop(NamedTuple):
+    """The tuner's choice for one `prange`."""
+
+    time: int
+    operator: int
+    threads: int
+    iterations: int
+    expected: int  # Its serial time, or 0 if that is unknown.
+
+
+class Chunk(NamedTuple):
+    time: int  # Its end, as for the next two.
+    operator: int
+    thread: int
+    start: int
+    iterations: range
+
+
+class Waited(NamedTuple):
+    time: int
+    operator: int  # The one that waited, or 0.
+    thread: int
+    start: int
+    name: str
+
+
+class Compiled(NamedTuple):
+    time: int
+    operator: int
+    thread: int
+    start: int
+    name: str
+
+
+class Claimed(NamedTuple):
+    """A block of memory has an owner, or another one. Its number is its own until it is freed."""
+
+    time: int
+    block: int
+    nbytes: int
+    owner: str
+    scope: str
+    device: Device
+
+
+class Taken(NamedTuple):
+    time: int
+    block: int
+    nbytes: int  # What it really occupies.
+    is_reused: bool
+
+
+class Freed(NamedTuple):
+    time: int
+    block: int
+
+
+class Noted(NamedTuple):
+    time: int
+    thread: int
+    content: object
+
+
+Entry = (
+    Pushed | Started | Ended | Loop | Chunk | Waited | Compiled | Claimed | Taken | Freed | Noted
+)
+
+_journal = memory.allocate(entries.Journal)
+_journal.thread_key = compiled.runtime.thread_key
+memory.immortal(_journal)
+_turns, _turn = itertools.count(1), 0
+
+ADDRESS = ctypes.addressof(_journal)
+"""For a layer's compiled code, as are the addresses of a flag and of two of `core/entries.py`."""
+IS_ON = ADDRESS + type(_journal).is_on.offset
+NOTE = compiled.library.address(entries.note)
+NOTE_OBJECTS = compiled.library.address(entries.note_objects)
+CLAIMED, TAKEN, FREED = entries.CLAIMED, entries.TAKEN, entries.FREED
+
+at_exit: list[Callable[[], None]] = []
+"""Called once the engines' work has ended, in a `multiprocessing` child too."""
+
+
+def turn_on(room: int) -> None:
+    """It may take so many more bytes, after which it only counts what it drops."""
+    global _turn
+    threads.remember_names(True)
+    _journal.room, _journal.is_on, _turn = room, True, next(_turns)
+    compiled.runtime.journal = ADDRESS
+
+
+def turn_off() -> None:
+    global _turn
+    threads.remember_names(False)
+    _journal.is_on, _turn = False, 0
+
+
+def turn() -> int:
+    """A number that differs each time that it is turned on, and is 0 while it is off."""
+    return _turn
+
+
+def note(content: object) -> None:
+    if _turn:
+        _note_objects(entries.NOTED, 0, 0, content, None, None)
+
+
+def note_block(block: int, nbytes: int, owner: str, device: Device, scope: str = "") -> None:
+    """Memory that has just been taken."""
+    _note_objects(CLAIMED, block, nbytes, owner, owner_scope.get() + scope, device)
+    compiled.note(ADDRESS, TAKEN, block, nbytes, 0, 0)
+
+
+def note_free(block: int) -> None:
+    compiled.note(ADDRESS, FREED, block, 0, 0, 0)
+
+
+def read() -> tuple[list[Entry], int]:
+    """The entries since the last call, in order of time, and how many were dropped."""
+    found: list[Any] = []
+    compiled.take_entries(ADDRESS, found, None)
+    found.sort(key=operator.itemgetter(0, 1))
+    places = functools.cache(place_in)
+    for at, raw in enumerate(found):
+        found[at] = _pushed(raw, places) if raw[1] == entries.PUSHED else _decoded(*raw)
+    dropped, _journal.dropped = _journal.dropped, 0
+    return found, dropped
+
+
+def thread_names() -> dict[int, str]:
+    """The engine's own threads have negative numbers."""
+    return threads.names()
+
+
+def _note_objects(kind: int, subject: int, number: int, *objects: object) -> None:
+    if not threads.current_number():
+        threads.number_thread()
+    compiled.note_objects(ADDRESS, kind, subject, number, *objects)
+
+
+def _note_compile(name: str, start: int) -> None:
+    if _turn:
+        running = compiled.running_number(ctypes.addressof(compiled.runtime))
+        _note_objects(entries.NOTED, running, start, None, name, None)
+
+
+def _pushed(raw: tuple[Any, ...], places: Callable[..., Place | None]) -> Pushed:
+    time, _, _, number, packed, parent, _, title, code, device = raw[:10]
+    name, first_write = (
+        title if isinstance(title, str) else name_of(title),
+        10 + (packed % 2**32 >> 3),
+    )
+    route = device or cpu(0), LANES[packed & 3], bool(packed & 4)
+    variables = raw[10:first_write], raw[first_write:]
+    return Pushed(time, number, parent, name, *route, *variables, places(code, packed >> 32))
+
+
+def _decoded(time: int, kind: int, thread: int, subject: int, *rest: Any) -> Entry:
+    match kind:
+        case entries.STARTED:
+            return Started(time, subject, thread)
+        case entries.ENDED:
+            return Ended(time, subject, thread, OUTCOMES[state.COMPLETED + rest[0]])
+        case entries.LOOP:
+            return Loop(time, subject, *rest)
+        case entries.CHUNK:
+            return Chunk(time, subject, thread, rest[0], range(rest[1], rest[2]))
+        case entries.WAITED:
+            return Waited(time, subject, thread, rest[0], _WAITS[rest[1]])
+        case entries.CLAIMED:
+            return Claimed(time, subject, rest[0], rest[3], rest[4] or "", rest[5])
+        case entries.TAKEN:
+            return Taken(time, subject, rest[0], bool(rest[1]))
+        case entries.FREED:
+            return Freed(time, subject)
+    content, kernel = rest[3:5]
+    return (
+        Noted(time, thread, content)
+        if kernel is None
+        else Compiled(time, subject, thread, rest[0], kernel)
+    )
+
+
+def _forget_in_child() -> None:
+    """A thread of the parent may have been writing, so its pages are left alone."""
+    ctypes.memset(_journal.sheets, 0, ctypes.sizeof(_journal.sheets))
+    _journal.dropped = _journal.lock.held = _journal.spare = _journal.spare_count = 0
+    turn_off()
+
+
+kernels.compile_observers.append(_note_compile)
+os.register_at_fork(after_in_child=_forget_in_child)

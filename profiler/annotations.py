@@ -1,0 +1,174 @@
+"""What users add to a profile: spans, counters, markers, and scopes for memory."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import numbers
+import threading
+from collections.abc import Iterator
+from typing import Any, Self
+
+from weftline.engine import hooks
+from weftline.profiler.recordings import Sample, Span, now
+
+_MARKER_SCOPES = ("global", "process", "thread")
+
+
+@contextlib.contextmanager
+def scope(name: str = "<unk>:", append_mode: bool = True) -> Iterator[None]:
+    """Arrays and symbols that are made in the block are listed as "name:..." in a memory profile.
+
+    With `append_mode` the name follows those of the enclosing scopes.
+    """
+    outer = hooks.owner_scope.get() if append_mode else ""
+    token = hooks.owner_scope.set(outer + _as_name(name).removesuffix(":") + ":")
+    try:
+        yield
+    finally:
+        hooks.owner_scope.reset(token)
+
+
+class Domain:
+    """A category of tasks, frames, counters and markers."""
+
+    __module__ = "weftline.profiler"
+
+    def __init__(self, name: str) -> None:
+        self.name = _as_name(name)
+
+    def __str__(self) -> str:
+        return self.name
+
+    def new_task(self, name: str) -> Task:
+        return Task(self, name)
+
+    def new_frame(self, name: str) -> Frame:
+        return Frame(self, name)
+
+    def new_counter(self, name: str, value: float | None = None) -> Counter:
+        return Counter(self, name, value)
+
+    def new_marker(self, name: str) -> Marker:
+        return Marker(self, name)
+
+
+class _Named:
+    def __init__(self, domain: Domain, name: str) -> None:
+        if not isinstance(domain, Domain):
+            raise TypeError(f"expected a profiler.Domain, got {type(domain).__name__}")
+        self.domain, self.name = domain, _as_name(name)
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class _Span(_Named):
+    def __init__(self, domain: Domain, name: str) -> None:
+        super().__init__(domain, name)
+        self._starts: list[tuple[int, int]] = []  # With the thread of each.
+
+    def start(self) -> None:
+        self._starts.append((threading.get_ident(), now()))
+
+    def stop(self) -> None:
+        """End this thread's latest start, or else that of any thread."""
+        end, starts, thread = now(), [*self._starts], threading.get_ident()
+        if not starts:
+            raise RuntimeError(f"{self.name!r} was stopped without having been started")
+        latest = next((each for each in reversed(starts) if each[0] == thread), starts[-1])
+        self._starts.remove(latest)
+        hooks.journal.note(Span(self.name, self.domain.name, latest[1], end))
+
+    def __enter__(self) -> Self:
+        self.start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.stop()
+
+
+class Task(_Span):
+    """A unit of work, from `start()` to `stop()` or as a `with` block."""
+
+    __module__ = "weftline.profiler"
+
+
+class Frame(_Span):
+    """One turn of something that repeats, such as a training step. It is used as a `Task` is."""
+
+    __module__ = "weftline.profiler"
+
+
+class Event(_Span):
+    """A `Task` that needs no domain. Its category is "event"."""
+
+    __module__ = "weftline.profiler"
+
+    def __init__(self, name: str) -> None:
+        super().__init__(Domain("event"), name)
+
+
+class Counter(_Named):
+    """A number that is plotted over time. It starts at 0, and may be negative."""
+
+    __module__ = "weftline.profiler"
+
+    def __init__(self, domain: Domain, name: str, value: float | None = None) -> None:
+        super().__init__(domain, name)
+        self._value: float = 0
+        self._lock = threading.RLock()
+        if value is not None:
+            self.set_value(value)
+
+    @property
+    def value(self) -> float:
+        return self._value
+
+    def set_value(self, value: float) -> None:
+        with self._lock:
+            self._value = _as_number(value)
+            hooks.journal.note(Sample(self.name, self.domain.name, 0, self._value))
+
+    def increment(self, value_change: float = 1) -> None:
+        with self._lock:
+            self.set_value(self._value + _as_number(value_change))
+
+    def decrement(self, value_change: float = 1) -> None:
+        self.increment(-_as_number(value_change))
+
+    def __iadd__(self, value_change: float) -> Self:
+        self.increment(value_change)
+        return self
+
+    def __isub__(self, value_change: float) -> Self:
+        self.decrement(value_change)
+        return self
+
+
+class Marker(_Named):
+    """An instant."""
+
+    __module__ = "weftline.profiler"
+
+    def mark(self, scope: str = "process") -> None:
+        """`scope` is how far a viewer draws its line: "thread", "process" or "global"."""
+        if scope not in _MARKER_SCOPES:
+            raise ValueError(f"scope must be one of {', '.join(_MARKER_SCOPES)}; got {scope!r}")
+        hooks.journal.note(Sample(self.name, self.domain.name, 0, scope=scope))
+
+
+def _as_name(name: object) -> str:
+    if not isinstance(name, str):
+        raise TypeError(f"a name is a string, got {type(name).__name__}")
+    return str.__str__(name)
+
+
+def _as_number(value: Any) -> float:
+    if isinstance(value, numbers.Integral):
+        return int(value)
+    if not isinstance(value, numbers.Real):
+        raise TypeError(f"a counter holds a number, got {type(value).__name__}")
+    if not math.isfinite(value):
+        raise ValueError(f"a counter's value must be finite, got {value}")
+    return float(value)

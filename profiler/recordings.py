@@ -1,0 +1,252 @@
+"""`Recording`: what happened while it was on. Several can be on at once, and share the journal."""
+
+from __future__ import annotations
+
+import bisect
+import os
+import threading
+import time
+import weakref
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from weftline import engine
+from weftline.engine import hooks
+from weftline.profiler.blocks import Ledger
+from weftline.profiler.operations import Operation
+
+journal = hooks.journal
+
+MAX_EVENTS = 500_000
+_ROOM_FOR_EVENT = 200  # Bytes in the journal. An operator with a few variables takes less.
+_SLACK = 2**26  # Each busy thread has a large page that is not full yet.
+_PATIENCE, _LOOK_EVERY = 5.0, 0.002  # Seconds.
+
+lock = threading.RLock()
+"""Guards every recording, and is held while a report is made of one."""
+
+_recordings: weakref.WeakSet[Recording] = weakref.WeakSet()
+
+
+def now() -> int:
+    return time.clock_gettime_ns(time.CLOCK_MONOTONIC)
+
+
+class Span(NamedTuple):
+    """A stretch of time on one thread, or with `thread` 0 on a track of its category."""
+
+    name: str
+    category: str
+    start: int
+    end: int
+    thread: int = 0
+
+
+class Sample(NamedTuple):
+    """A counter's value, or with `scope` a marker."""
+
+    name: str
+    category: str
+    time: int
+    value: float = 0
+    scope: str | None = None
+    thread: int = 0
+
+
+API, COMPILE = "API", "compile"
+
+
+def check_limit(max_events: object) -> None:
+    if type(max_events) is not int or not 1 <= max_events < 2**50:
+        raise ValueError(f"max_events must be a whole number, 1 or more, got {max_events!r}")
+
+
+class Recording:
+    def __init__(self, max_events: int = MAX_EVENTS) -> None:
+        check_limit(max_events)
+        self.max_events, self.patience = max_events, _PATIENCE
+        self.clear()
+
+    def clear(self) -> None:
+        self.operations: list[Operation] = []  # Those that have ended.
+        self.unfinished: dict[int, Operation] = {}
+        self.spans: list[Span] = []
+        self.samples: list[Sample] = []
+        self.memory = Ledger()
+        self.dropped = self.read_until = 0
+        self.switches: list[int] = []  # When it went on, off, on, ...
+        self._room = self.max_events
+        self._innermost: dict[int, list[Operation]] = {}  # What each thread is running.
+        self._users: dict[engine.Var, tuple[Operation | None, list[Operation]]] = {}
+
+    @property
+    def is_on(self) -> bool:
+        return len(self.switches) % 2 == 1
+
+    def turn_on(self) -> None:
+        with lock:
+            if not self.is_on:
+                if not _recordings:
+                    journal.read()  # Nobody wants what is left there.
+                _recordings.add(self)
+                self.switches.append(now())
+                _adjust_journal()
+
+    def turn_off(self) -> None:
+        """What was pushed until now is still followed to its end."""
+        with lock:
+            if self.is_on:
+                self.switches.append(now())
+                _adjust_journal()
+
+    def settle(self) -> None:
+        """Catch up. If it is off, wait for its operators, for as long as some keep ending."""
+        collect()
+        ended, give_up = -1, 0.0
+        while self.unfinished and not self.is_on and engine.current_worker() is None:
+            if ended != len(self.operations):
+                ended, give_up = len(self.operations), time.monotonic() + self.patience
+            elif time.monotonic() > give_up:
+                return
+            time.sleep(_LOOK_EVERY)
+            collect()
+
+    def notes(self) -> list[str]:
+        """What it lacks."""
+        lacks = [
+            (self.dropped, f"events were dropped, since a recording keeps {self.max_events:,}"),
+            (len(self.unfinished), "operators had not ended"),
+        ]
+        return [f"{count:,} {what}." for count, what in lacks if count]
+
+    def _take(self, entries: Iterable[Any], dropped: int, names: dict[int, str]) -> None:
+        if not (self.is_on or self.unfinished or self.switches[-1] >= self.read_until):
+            return
+        self.dropped += dropped
+        for entry in entries:
+            kind = type(entry)
+            if kind is journal.Pushed:
+                self._push(entry)
+            elif kind is journal.Started or kind is journal.Ended:
+                self._advance(entry, names)
+            elif kind in (journal.Claimed, journal.Taken, journal.Freed):
+                is_new = kind is journal.Claimed and entry.block not in self.memory.live
+                if not is_new or self._admits(entry.time):
+                    self.memory.take(entry)
+            elif kind is journal.Noted:
+                self._annotate(entry)
+            else:
+                self._add_detail(entry)
+
+    def _admits(self, moment: int, parent: Operation | None = None) -> bool:
+        if parent is None and bisect.bisect(self.switches, moment) % 2 == 0:
+            return False
+        self._room -= 1
+        self.dropped += self._room < 0
+        return self._room >= 0
+
+    def _push(self, entry: Any) -> None:
+        parent = self.unfinished.get(entry.parent)
+        if not self._admits(entry.time, parent):
+            return
+        self.unfinished[entry.operator] = operation = Operation(entry, parent)
+        earlier: list[Operation | None] = []
+        for var in entry.writes:
+            writer, readers = self._users.get(var) or (None, [])
+            earlier += readers or [writer]
+            self._users[var] = operation, []
+        for var in entry.reads:
+            writer, readers = self._users.setdefault(var, (None, []))
+            if writer is not operation:
+                earlier.append(writer)
+                readers.append(operation)
+        operation.predecessors = tuple(dict.fromkeys(filter(None, earlier)))
+
+    def _advance(self, entry: Any, names: dict[int, str]) -> None:
+        operation = self.unfinished.get(entry.operator)
+        if operation is None:
+            return
+        if type(entry) is journal.Started:
+            operation.started_at, operation.thread = entry.time, entry.thread
+            operation.worker = name_of(entry.thread, names)
+            if not operation.entry.is_asynchronous:
+                self._innermost.setdefault(entry.thread, []).append(operation)
+            return
+        operation.ended_at, operation.outcome = entry.time, entry.outcome
+        if operation.worker is None:
+            operation.started_at, operation.thread = entry.time, entry.thread
+        elif not operation.entry.is_asynchronous:
+            running = self._innermost[operation.thread]
+            running.remove(operation)
+            if running:  # As in naive mode, it ran inside another.
+                _extend(running[-1], "pauses", (operation.started_at, entry.time))
+        self.operations.append(self.unfinished.pop(entry.operator))
+
+    def _add_detail(self, entry: Any) -> None:
+        kind, operation = type(entry), self.unfinished.get(entry.operator)
+        if kind is journal.Loop:
+            if operation is not None and (not operation.loops or self._admits(0, operation)):
+                _extend(operation, "loops", entry)
+        elif kind is journal.Chunk:
+            if operation is not None and self._admits(0, operation):
+                _extend(operation, "chunks", entry)
+        else:
+            if operation is not None:
+                _extend(operation, "pauses", (entry.start, entry.time))
+            if self._admits(entry.start, operation):
+                is_wait = kind is journal.Waited
+                name, category = (
+                    (entry.name, API) if is_wait else (f"compile {entry.name}", COMPILE)
+                )
+                self.spans.append(Span(name, category, entry.start, entry.time, entry.thread))
+
+    def _annotate(self, entry: Any) -> None:
+        content = entry.content
+        if isinstance(content, Span) and self._admits(entry.time):
+            self.spans.append(content._replace(start=max(content.start, self.switches[0])))
+        elif isinstance(content, Sample) and self._admits(entry.time):
+            self.samples.append(content._replace(time=entry.time, thread=entry.thread))
+
+
+def name_of(thread: int, names: dict[int, str]) -> str:
+    return names.get(thread) or f"thread {abs(thread)}"
+
+
+def collect() -> None:
+    """Hand every recording what is new in the journal."""
+    with lock:
+        moment, (entries, dropped) = now(), journal.read()
+        moment = max(moment, entries[-1].time) if entries else moment
+        names = journal.thread_names()
+        for recording in [*_recordings]:
+            if recording.switches:
+                recording._take(entries, dropped, names)
+                recording.read_until = moment
+
+
+def _adjust_journal() -> None:
+    wanted = [each.max_events for each in _recordings if each.is_on]
+    if wanted:
+        journal.turn_on(max(wanted) * _ROOM_FOR_EVENT + _SLACK)
+    else:
+        journal.turn_off()
+
+
+def _extend(operation: Operation, field: str, item: object) -> None:
+    """Most operations have none, and share one empty tuple."""
+    if not getattr(operation, field):
+        setattr(operation, field, [])
+    getattr(operation, field).append(item)
+
+
+def _restart_in_child() -> None:
+    """A recording that was on goes on, with nothing of the parent's."""
+    lock._at_fork_reinit()  # type: ignore[attr-defined]
+    for recording in [*_recordings]:
+        if recording.is_on:
+            recording.clear()
+            recording.turn_on()
+        recording.unfinished.clear()
+
+
+os.register_at_fork(after_in_child=_restart_in_child)

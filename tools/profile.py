@@ -1,0 +1,43 @@
+"""`weftline profile`: runs a Python script as it is, and writes its profile at exit."""
+
+import argparse
+import os
+import runpy
+import sys
+from pathlib import Path
+
+from weftline.profiler import whole_runs
+
+_DEFAULTS = (Path("profile.html"), Path("profile.json"))
+_BAD_USAGE = 2
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "-o",
+        "--output",
+        action="append",
+        type=Path,
+        metavar="FILE",
+        help="a page (.html), a memory profile (.csv) or a trace; may be repeated "
+        "(profile.html and profile.json)",
+    )
+    add("-q", "--quiet", action="store_true", help="do not print the table")
+    add("script", help="a Python file")
+    add("args", nargs=argparse.REMAINDER, help="passed on to the script")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    try:
+        os.stat(arguments.script)
+        whole_runs.start(
+            arguments.output or _DEFAULTS, os.getpid(), prints_table=not arguments.quiet
+        )
+    except OSError as error:
+        print(f"weftline profile: {error}", file=sys.stderr)
+        return _BAD_USAGE
+    sys.argv = [arguments.script, *arguments.args]
+    sys.path[0] = os.path.dirname(os.path.realpath(arguments.script))
+    runpy.run_path(os.path.abspath(arguments.script), run_name="__main__")
+    return 0
