@@ -24,6 +24,8 @@ MOST_SPARE_BYTES = 512 * 2**20
 _notebook = memory.allocate(Notebook)
 _notebook.journal, _notebook.is_on = hooks.journal.ADDRESS, hooks.journal.IS_ON
 _notebook.note, _notebook.note_objects = hooks.journal.NOTE, hooks.journal.NOTE_OBJECTS
+_notebook.claimed, _notebook.taken = hooks.journal.CLAIMED, hooks.journal.TAKEN
+_notebook.freed = hooks.journal.FREED
 memory.pin(_notebook, {"scope": hooks.owner_scope})
 memory.immortal(_notebook)
 

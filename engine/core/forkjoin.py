@@ -29,8 +29,7 @@ def run(
 ) -> tuple[bool, i64, bool]:
     """Gives whether it succeeded, the time that all threads spent in it, and whether any helped."""
     queue, region = launcher.queue, stack(Region)
-    region.launcher = launcher
-    region.journaled = launcher.operator if launcher.operator.is_journaled else None
+    region.launcher, region.journaled = launcher, launcher.journaled
     region.loop, region.threads, region.fault = loop, threads, fault
     region.failed_at.store(loop.count, "relaxed")
     region.shares = stack_array(Inline[Share], MAX_THREADS)

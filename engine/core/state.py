@@ -1,9 +1,9 @@
 """Every piece of the scheduler's state, and what guards it.
 
 Locks nest in one order: the runtime's cancellation lock, a scheduler's admission lock, then one
-variable's or owner's lock. A queue's lock and a region's are taken alone. The GIL guards nothing
-here, but a `PyObject` field is a counted reference (unless it says otherwise) that only a thread
-holding the GIL may drop.
+variable's or owner's lock. A queue's lock and a region's are taken alone, and the journal's
+last of all. The GIL guards nothing here, but a `PyObject` field is a counted reference (unless it
+says otherwise) that only a thread holding the GIL may drop.
 
 Structs that different threads write are aligned, so that they share no cache line.
 """
@@ -331,7 +331,8 @@ class Worker(Struct, align=CACHE_LINE):
     is_searching: bool
     is_prepared: bool  # The initializer of its device, if there is one, has succeeded.
     streak: i64  # Successors run in a row, ahead of operators that were ready before them.
-    operator: Operator  # The kernel that it is running, or ran last.
+    tuning: i64  # Of the kernel that it is running,
+    journaled: Operator | None  # and that kernel, if it is journaled.
     may_move_at: i64  # See `placement.py`.
     untold: i64  # Members of its operator's epoch that it has ended, and not yet subtracted.
     float_mode: Inline[FloatMode]  # Constant. A guest borrows it.

@@ -87,8 +87,8 @@ def run_loop(context: Context, loop: Loop) -> i32:
     launch.known = known
     launch.expected = serial_time(launch)
 
-    threads = choose_threads(launch, worker.operator.tuning)
-    journal.note(worker.operator, entries.LOOP, threads, loop.count, i64(launch.expected))
+    threads = choose_threads(launch, worker.tuning)
+    journal.note(worker.journaled, entries.LOOP, threads, loop.count, i64(launch.expected))
     succeeded = run_alone(launch, context) if threads == 1 else run_shared(launch, context, threads)
 
     launches = known.serial_launches if threads == 1 else known.parallel_launches

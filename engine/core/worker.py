@@ -57,7 +57,8 @@ def serve_native(worker: Worker) -> bool:
             return leave(worker, operator)
         worker.streak = 0
         while operator is not None:
-            worker.operator, operator.worker = operator, i16(worker.number)
+            worker.tuning, operator.worker = operator.tuning, i16(worker.number)
+            worker.journaled = operator if operator.is_journaled else None
             failure = running.run_native(operator, context, worker)
             operator = completion.finish(operator, failure, worker)
 

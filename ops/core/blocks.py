@@ -10,15 +10,13 @@ from __future__ import annotations
 
 from typing import cast
 
-from weftline.engine import hooks
 from weftline.jit import cpython as py
 from weftline.jit import function
 from weftline.jit.cpython import PyObject
 from weftline.jit.lowlevel import i64, sizeof, u8
 from weftline.ops.core import pool as pools
-from weftline.ops.core.state import Block, Bytes, Pool
+from weftline.ops.core.state import Block, Bytes, Notebook, Pool
 
-_CLAIMED, _TAKEN, _FREED = hooks.journal.CLAIMED, hooks.journal.TAKEN, hooks.journal.FREED
 _LARGEST_AT_ONCE = 512  # Up to this size, a block has its memory from the start.
 _LARGEST_TO_LINGER = 2**17
 
@@ -52,7 +50,7 @@ def memory_of(block: Block) -> Bytes | None:
         if memory is not None and not block.data.compare_exchange(None, memory, "seq_cst"):
             pools.give_back(block.pool, memory, block.nbytes)
         elif memory is not None and block.is_journaled.load("seq_cst"):
-            note(block, block.pool, _TAKEN)
+            note(block, block.pool.notebook, block.pool.notebook.taken)
     return block.data.load("acquire")
 
 
@@ -70,16 +68,16 @@ def claim(block: Block, owner: PyObject) -> None:
     if pool is not None and pool.notebook.is_on[0]:
         book, number = pool.notebook, cast(i64, block)
         scope, nbytes = py.value_of(book.scope), block.nbytes
-        book.note_objects(book.journal, _CLAIMED, number, nbytes, owner, scope, pool.device)
+        book.note_objects(book.journal, book.claimed, number, nbytes, owner, scope, pool.device)
         # `memory_of` does these two in the other order, so at least one of them notes the memory.
         block.is_journaled.store(1, "seq_cst")
         if block.data.load("seq_cst") is not None:
-            note(block, pool, _TAKEN)
+            note(block, book, book.taken)
 
 
 @function
-def note(block: Block, pool: Pool, kind: i64) -> None:
-    book, (_, size) = pool.notebook, pools.size_class(block.nbytes)
+def note(block: Block, book: Notebook, kind: i64) -> None:
+    _, size = pools.size_class(block.nbytes)
     book.note(book.journal, kind, cast(i64, block), size, block.was_spare.load("relaxed"), 0)
 
 
@@ -101,7 +99,7 @@ def let_go(block: Block | None) -> None:
     if block is not None and block.users.fetch_add(-1, "acq_rel") == 1:
         memory = block.data.load("relaxed")
         if block.pool is not None and block.is_journaled.load("relaxed"):
-            note(block, block.pool, _FREED)
+            note(block, block.pool.notebook, block.pool.notebook.freed)
         if block.pool is not None and memory is not None:
             pools.give_back(block.pool, memory, block.nbytes)
         py.free(block)

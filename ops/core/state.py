@@ -32,6 +32,9 @@ class Notebook(Struct):
     is_on: Pointer[u8]
     note: Callable[[object, i64, i64, i64, i64, i64], None]
     note_objects: Callable[[object, i64, i64, i64, Maybe, Maybe, Maybe], None]
+    claimed: i64  # These three are kinds of entry.
+    taken: i64
+    freed: i64
     scope: PyObject  # A ContextVar.
 
 

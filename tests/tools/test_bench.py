@@ -268,4 +268,5 @@ def test_a_quick_run_measures_every_row(without_peers, capsys, tmp_path):
     assert all(row["cases"] for row in saved["rows"])
     peers = [peer for row in saved["rows"] for case in row["cases"] for peer in case["peers"]]
     missing = {peer["name"] for peer in peers if peer["verdict"] == "peer missing"}
-    assert missing - {"OpenMP from C"} == {"MXNet", "Numba", "Dask", "PyTorch", "NumPy, PyTorch"}
+    best_of = {"NumPy, PyTorch", "NumPy, numexpr, PyTorch"}
+    assert missing - {"OpenMP from C"} == {"MXNet", "Numba", "Dask", "PyTorch", *best_of}

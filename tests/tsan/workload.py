@@ -14,7 +14,7 @@ from concurrent.futures import CancelledError, ThreadPoolExecutor
 
 import numpy as np
 
-from weftline import engine, jit
+from weftline import engine, jit, profiler
 
 PUSHERS, WORKERS, ACTIONS = 3, 3, 400
 SHARED_ARRAYS, LENGTH = 4, 20_000
@@ -163,6 +163,12 @@ class Pusher:
         self.engine.push(add_first, args=(own[:2], own[2:]))
         self.engine.wait(own)
         assert own[3] == 1
+
+    def do_profile(self):
+        """The journal is turned on and off, and read, while other threads write to it."""
+        with profiler.profile(max_events=1000) as profile:
+            self.do_parallel_loops()
+            assert profile.events or profile.dropped
 
     def do_census(self):
         self.engine.pending()
