@@ -33,7 +33,14 @@ function drawCurve(pen, viewport, curve, top, height) {
   }
   if (curve.peakTime === undefined) return;
   const [x, y] = [Math.floor(viewport.xOf(curve.peakTime)), yOf(curve.peak)];
-  pen.shape([[x - 4, y - 6], [x + 5, y - 6], [x + 0.5, y]], pen.colours.ink);
+  pen.shape(
+    [
+      [x - 4, y - 6],
+      [x + 5, y - 6],
+      [x + 0.5, y],
+    ],
+    pen.colours.ink,
+  );
 }
 
 function drawMarkers(pen, viewport, run, top) {
@@ -44,8 +51,16 @@ function drawMarkers(pen, viewport, run, top) {
     const next = pointAfter(markers, viewport.timeAt(x + 3), at + 1);
     const room = Math.min(viewport.xOf(markers.time[next] ?? Infinity), viewport.right) - x - 14;
     pen.box(x, top + 5, 1, TRACK - 8, pen.colours.accent);
-    pen.shape([[x, top + 5], [x + 8, top + 9], [x, top + 13]], pen.colours.accent);
-    if (room > 12) pen.text(run.strings[markers.name[at]], x + 11, top + TRACK / 2, pen.colours.ink, room);
+    pen.shape(
+      [
+        [x, top + 5],
+        [x + 8, top + 9],
+        [x, top + 13],
+      ],
+      pen.colours.accent,
+    );
+    if (room > 12)
+      pen.text(run.strings[markers.name[at]], x + 11, top + TRACK / 2, pen.colours.ink, room);
     at = next;
   }
 }

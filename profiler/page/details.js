@@ -3,11 +3,15 @@
 const MOST_LINKS = 8;
 
 function facts(pairs) {
-  const items = pairs.map(([key, value]) => [element("dt", {}, key), element("dd", {}, shortened(value))]);
+  const items = pairs.map(([key, value]) => [
+    element("dt", {}, key),
+    element("dd", {}, shortened(value)),
+  ]);
   return element("dl", {}, ...items.flat());
 }
 
-const heading = (name, ...badges) => element("h2", {}, element("bdi", {}, shortened(name)), ...badges);
+const heading = (name, ...badges) =>
+  element("h2", {}, element("bdi", {}, shortened(name)), ...badges);
 
 function describe(run, slice) {
   const badge = (text, more = "") => element("span", { className: `badge ${more}` }, text);
@@ -34,17 +38,23 @@ function describe(run, slice) {
 
 function showDetails(timeline, slice, before, after) {
   const { run } = timeline;
-  const link = (each) => element("button", { onclick: () => timeline.goTo(each) }, shortened(run.nameOf(each)));
-  const links = (label, slices) => element(
-    "div",
-    { className: "links", hidden: !slices.length },
-    element("span", { className: "faint" }, label),
-    ...slices.slice(0, MOST_LINKS).map(link),
-    slices.length > MOST_LINKS && ` and ${asCount(slices.length - MOST_LINKS)} more`,
-  );
+  const link = (each) =>
+    element("button", { onclick: () => timeline.goTo(each) }, shortened(run.nameOf(each)));
+  const links = (label, slices) =>
+    element(
+      "div",
+      { className: "links", hidden: !slices.length },
+      element("span", { className: "faint" }, label),
+      ...slices.slice(0, MOST_LINKS).map(link),
+      slices.length > MOST_LINKS && ` and ${asCount(slices.length - MOST_LINKS)} more`,
+    );
   byId("keys").hidden = slice !== null;
   if (slice === null) return byId("details").replaceChildren();
-  byId("details").replaceChildren(...describe(run, slice), links("Depends on", before), links("Needed by", after));
+  byId("details").replaceChildren(
+    ...describe(run, slice),
+    links("Depends on", before),
+    links("Needed by", after),
+  );
 }
 
 /** For what `Timeline.at` found. */
@@ -61,13 +71,19 @@ function tipFor(run, { row, slice = null, marker = null, time, isLabel }) {
     const value = curve.value[pointAfter(curve, time) - 1];
     if (value === undefined) return [];
     if (!curve.holders) {
-      return [heading(curve.name), facts([["value", asNumber(value)], at(time), ["category", curve.category]])];
+      return [
+        heading(curve.name),
+        facts([["value", asNumber(value)], at(time), ["category", curve.category]]),
+      ];
     }
     return [heading(`Memory of ${curve.name}`), facts([["held", asBytes(value)], at(time)])];
   }
   if (!isLabel || row.isHeading) return [];
   const busy = row.track?.busy ?? null;
-  return [heading(row.label), facts(busy === null ? [] : [["busy", `${asPercent(busy)} of the wall time`]])];
+  return [
+    heading(row.track?.name ?? row.label),
+    facts(busy === null ? [] : [["busy", `${asPercent(busy)} of the wall time`]]),
+  ];
 }
 
 function showTip(content, { clientX, clientY }) {
@@ -75,7 +91,7 @@ function showTip(content, { clientX, clientY }) {
   tip.hidden = !content.length;
   if (tip.hidden) return;
   tip.replaceChildren(...content);
-  tip.style.left = tip.style.top = "0"; // So that the window's edge does not squeeze it as it is measured.
+  tip.style.left = tip.style.top = "0"; // Or the edge of the window would squeeze it.
   const { offsetWidth: width, offsetHeight: height } = tip;
   const room = document.documentElement;
   const y = clientY + 18 + height > room.clientHeight ? clientY - height - 12 : clientY + 18;

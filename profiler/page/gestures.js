@@ -82,7 +82,11 @@ function followPointers(timeline) {
     if (!isDrag) return;
     hover(event, null);
     canvas.style.cursor = "grabbing";
-    drag(last, point, [...pressed.values()].find((each) => each !== last));
+    drag(
+      last,
+      point,
+      [...pressed.values()].find((each) => each !== last),
+    );
     pressed.set(event.pointerId, point);
   };
   canvas.onpointerup = (event) => {
@@ -121,7 +125,8 @@ function followKeys(timeline) {
     ["/", () => byId("search").select()],
   ];
   addEventListener("keydown", (event) => {
-    const isShortcut = event.metaKey || (event.ctrlKey || event.altKey) && !event.getModifierState("AltGraph");
+    const isShortcut =
+      event.metaKey || ((event.ctrlKey || event.altKey) && !event.getModifierState("AltGraph"));
     if (isShortcut || event.target === byId("search")) return;
     const binding = bindings.find(([keys]) => keys.split(" ").includes(event.key.toLowerCase()));
     if (!binding) return;

@@ -19,7 +19,8 @@ async function main() {
   const run = new Run(await unpack(byId("data").textContent));
   showNotes(run);
   if (run.isEmpty) {
-    byId("status").textContent = "Nothing was recorded. A profile has the operators that are pushed while it is on.";
+    byId("status").textContent =
+      "Nothing was recorded. A profile has the operators that are pushed while it is on.";
     return;
   }
   byId("status").hidden = true;
@@ -42,6 +43,9 @@ async function main() {
 }
 
 main().catch((error) => {
-  Object.assign(byId("status"), { hidden: false, textContent: `This profile cannot be shown: ${error}` });
+  Object.assign(byId("status"), {
+    hidden: false,
+    textContent: `This profile cannot be shown: ${error}`,
+  });
   throw error;
 });

@@ -1,6 +1,7 @@
 // Drawing on the canvas in CSS pixels, with the style sheet's colours.
 
-const COLOURS = "card band line ink faint accent wash failed on-failed overhead memory on-slice";
+const COLOURS =
+  "card band line ink faint accent wash failed on-failed overhead annotation memory on-slice";
 
 class Pen {
   #widths = new Map();
@@ -19,7 +20,8 @@ class Pen {
   }
 
   colourOfRank(rank) {
-    return rank < 0 ? this.colours.overhead : this.palette[rank % this.palette.length];
+    if (rank >= 0) return this.palette[rank % this.palette.length];
+    return rank === OVERHEAD ? this.colours.overhead : this.colours.annotation;
   }
 
   begin(width, height) {
@@ -51,7 +53,12 @@ class Pen {
 
   frame(x, y, width, height, colour, thickness = 1) {
     Object.assign(this.context, { strokeStyle: colour, lineWidth: thickness });
-    this.context.strokeRect(x + thickness / 2, y + thickness / 2, width - thickness, height - thickness);
+    this.context.strokeRect(
+      x + thickness / 2,
+      y + thickness / 2,
+      width - thickness,
+      height - thickness,
+    );
   }
 
   shape(points, fill, stroke, thickness = 1.5) {
@@ -77,7 +84,14 @@ class Pen {
     context.moveTo(fromX, fromY);
     context.bezierCurveTo(fromX + bend, fromY, toX - bend, toY, toX - 4, toY);
     context.stroke();
-    this.shape([[toX + 1, toY], [toX - 6, toY - 4], [toX - 6, toY + 4]], colour);
+    this.shape(
+      [
+        [toX + 1, toY],
+        [toX - 6, toY - 4],
+        [toX - 6, toY + 4],
+      ],
+      colour,
+    );
   }
 
   widthOf(text) {
@@ -92,7 +106,7 @@ class Pen {
     if (width > room) {
       const letters = [...text];
       const kept = Math.floor((letters.length * (room - 10)) / width);
-      if (kept < 3) return;
+      if (kept < 2) return;
       text = `${letters.slice(0, kept).join("")}\u2026`;
     }
     this.context.fillStyle = colour;

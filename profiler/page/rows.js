@@ -1,6 +1,10 @@
 // The timeline from top to bottom. The overview, the axis and the critical path never scroll away.
 
-const OVERVIEW = 20, AXIS = 22, LANE = 20, PADDING = 3, HEADING = 20;
+const OVERVIEW = 20,
+  AXIS = 22,
+  LANE = 20,
+  PADDING = 3,
+  HEADING = 20;
 const TRACK = LANE + 2 * PADDING;
 const PATH_TOP = OVERVIEW + AXIS;
 const PINNED = PATH_TOP + TRACK;
@@ -18,7 +22,9 @@ class Rows {
     for (const curve of run.memory) add("memory", { curve, label: curve.name, height: 64 });
     for (const track of run.tracks) {
       const height = track.lanes.length * LANE + 2 * PADDING;
-      track.row = add(track.group, { track, label: track.name, height });
+      // The heading names the device already.
+      const label = track.name.replace(`weftline-${track.group.replace(/[()]/g, "")}-`, "");
+      track.row = add(track.group, { track, label, height });
     }
     if (run.markers.time.length) {
       add("annotations", { markers: run.markers, label: "markers", height: TRACK });
@@ -39,7 +45,10 @@ class Rows {
   between(top, bottom) {
     const { shown } = this;
     const first = firstWhere(0, shown.length, (at) => shown[at].top + shown[at].height > top);
-    return shown.slice(first, firstWhere(first, shown.length, (at) => shown[at].top > bottom));
+    return shown.slice(
+      first,
+      firstWhere(first, shown.length, (at) => shown[at].top > bottom),
+    );
   }
 
   /** The lanes of a folded group all lie on its heading. */

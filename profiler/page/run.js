@@ -1,10 +1,15 @@
 // The recorded run, unpacked from what pages.py wrote. A slice is an index into its columns.
 
+const OVERHEAD = -1,
+  ANNOTATION = -2; // The ranks of names that get no colour of their own.
+
 async function unpack(base64) {
   const text = atob(base64);
   const bytes = new Uint8Array(text.length);
   for (let at = 0; at < text.length; at++) bytes[at] = text.charCodeAt(at);
-  return new Response(new Response(bytes).body.pipeThrough(new DecompressionStream("deflate"))).json();
+  return new Response(
+    new Response(bytes).body.pipeThrough(new DecompressionStream("deflate")),
+  ).json();
 }
 
 /** Undoes `_steps` of pages.py. */
@@ -30,7 +35,9 @@ class Series {
     this.run = run;
     this.slices = slices;
     this.timeBefore = new Float64Array(slices.length + 1);
-    slices.forEach((slice, at) => (this.timeBefore[at + 1] = this.timeBefore[at] + run.length[slice]));
+    slices.forEach(
+      (slice, at) => (this.timeBefore[at + 1] = this.timeBefore[at] + run.length[slice]),
+    );
   }
 
   firstEndingAfter(time, from = 0) {
@@ -91,7 +98,7 @@ class Run {
     return texts.flatMap((text, at) => (at % 2 ? [] : [[text, texts[at + 1]]]));
   }
 
-  /** A lane is one depth of a track. Its notable slices are kept apart, so no merging hides them. */
+  /** A lane is one depth of a track. Its notable slices are kept apart, so none is merged away. */
   #withLanes(track) {
     const byDepth = [];
     const first = this.laneOf.length;
@@ -121,13 +128,26 @@ class Run {
   /** Colours go by rank, so that the names which take the most time all look different. */
   #rankNames() {
     const times = new Map();
+    this.rankOfName = new Int32Array(this.strings.length).fill(OVERHEAD);
     for (const slice of this.slices) {
-      const time = this.isOperator(slice) ? this.length[slice] : 0;
-      if (this.kindOf(slice) === "overhead") continue;
-      times.set(this.name[slice], (times.get(this.name[slice]) ?? 0) + time);
+      const name = this.name[slice];
+      if (this.laneOf[slice].track.group === "annotations") this.rankOfName[name] = ANNOTATION;
+      else if (this.kindOf(slice) !== "overhead" && !this.#isChunk(slice)) {
+        times.set(name, (times.get(name) ?? 0) + this.length[slice]);
+      }
     }
-    this.rankOfName = new Int32Array(this.strings.length).fill(-1);
-    [...times].sort((a, b) => b[1] - a[1]).forEach(([name], rank) => (this.rankOfName[name] = rank));
+    const names = [...times.keys()].sort((a, b) => times.get(b) - times.get(a));
+    names.forEach((name, rank) => (this.rankOfName[name] = rank));
+  }
+
+  /** A chunk looks like its operator, whose name is its first detail. */
+  rankOf(slice) {
+    const name = this.#isChunk(slice) ? this.distinctDetails[this.details[slice]][1] : null;
+    return this.rankOfName[name ?? this.name[slice]];
+  }
+
+  #isChunk(slice) {
+    return this.strings[this.category[slice]] === "chunk";
   }
 }
 

@@ -11,8 +11,7 @@ class Search {
     this.box.oninput = () => this.#findTyped();
     this.box.onkeydown = (event) => {
       if (event.key === "Enter") this.#step(event.shiftKey ? -1 : 1);
-      if (event.key === "Escape") timeline.scroller.focus({ preventScroll: true });
-      if (event.key === "Escape") this.#clear();
+      if (event.key === "Escape") this.#leave();
     };
     byId("next-match").onclick = () => this.#step(1);
     byId("previous-match").onclick = () => this.#step(-1);
@@ -26,7 +25,8 @@ class Search {
     this.timeline.scroller.parentElement.scrollIntoView({ block: "nearest" });
   }
 
-  #clear() {
+  #leave() {
+    this.timeline.scroller.focus({ preventScroll: true });
     this.box.value = "";
     this.#findTyped();
   }
@@ -48,7 +48,8 @@ class Search {
   #emphasise() {
     const { run } = this;
     const [isMatch, onlyPath] = [this.#isMatch, byId("only-path").checked];
-    const holds = (slice) => (!isMatch || isMatch[run.name[slice]]) && (!onlyPath || run.isCritical(slice));
+    const holds = (slice) =>
+      (!isMatch || isMatch[run.name[slice]]) && (!onlyPath || run.isCritical(slice));
     this.timeline.emphasise(isMatch || onlyPath ? holds : null);
   }
 

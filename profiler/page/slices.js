@@ -9,7 +9,7 @@ const DIMMED = 0.2;
  */
 function forEachVisible(series, viewport, draw) {
   const { run, slices, timeBefore } = series;
-  for (let at = series.firstEndingAfter(viewport.from); at < slices.length; ) {
+  for (let at = series.firstEndingAfter(viewport.from); at < slices.length;) {
     const slice = slices[at];
     if (run.start[slice] > viewport.to) break;
     const left = Math.max(viewport.xOf(run.start[slice]), viewport.left - 4);
@@ -30,11 +30,11 @@ function forEachVisible(series, viewport, draw) {
 function drawSeries(pen, viewport, series, y, least = 0.5, most = 1) {
   const { run } = series;
   forEachVisible(series, viewport, (slice, x, width, cover) => {
-    const rank = run.rankOfName[run.name[slice]];
+    const rank = run.rankOf(slice);
     const hasFailed = run.kindOf(slice) === "failed";
     const fill = hasFailed ? pen.colours.failed : pen.colourOfRank(rank);
     pen.box(x, y, width > 3 ? width - 1 : width, SLICE, fill, least + (most - least) * cover);
-    if (width < 30) return;
+    if (width < 26) return;
     const left = Math.max(x, viewport.left) + (hasFailed ? 16 : 4);
     const ink = most < 1 ? "faint" : hasFailed ? "on-failed" : rank < 0 ? "ink" : "on-slice";
     pen.text(run.nameOf(slice), left, y + SLICE / 2 - 1, pen.colours[ink], x + width - left - 3);
@@ -58,18 +58,50 @@ function drawOutcomes(pen, viewport, { skipped, failed }, y) {
   const spaced = (draw) => {
     let last = -Infinity;
     return (_, x, width) => {
-      if (x - last >= 5) draw(width > 14 ? Math.max(x, viewport.left) + 7 : x + width / 2);
-      if (x - last >= 5) last = x;
+      if (x - last < 5) return;
+      last = x;
+      draw(width > 14 ? Math.max(x, viewport.left) + 7 : x + width / 2);
     };
   };
-  forEachVisible(skipped, viewport, spaced((x) => {
-    pen.shape([[x - 6, y], [x, y - 6], [x + 6, y], [x, y + 6]], colours.card, colours.faint);
-  }));
-  forEachVisible(failed, viewport, spaced((x) => {
-    pen.box(x - 6, y - 6, 12, 12, colours.failed);
-    pen.shape([[x - 3, y - 3], [x + 3, y + 3]], null, colours["on-failed"]);
-    pen.shape([[x - 3, y + 3], [x + 3, y - 3]], null, colours["on-failed"]);
-  }));
+  forEachVisible(
+    skipped,
+    viewport,
+    spaced((x) => {
+      pen.shape(
+        [
+          [x - 6, y],
+          [x, y - 6],
+          [x + 6, y],
+          [x, y + 6],
+        ],
+        colours.card,
+        colours.faint,
+      );
+    }),
+  );
+  forEachVisible(
+    failed,
+    viewport,
+    spaced((x) => {
+      pen.box(x - 6, y - 6, 12, 12, colours.failed);
+      pen.shape(
+        [
+          [x - 3, y - 3],
+          [x + 3, y + 3],
+        ],
+        null,
+        colours["on-failed"],
+      );
+      pen.shape(
+        [
+          [x - 3, y + 3],
+          [x + 3, y - 3],
+        ],
+        null,
+        colours["on-failed"],
+      );
+    }),
+  );
 }
 
 /** How busy the workers were in each of `bins` parts of the whole run, from 0 to 1. */

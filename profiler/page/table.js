@@ -26,16 +26,22 @@ class Table {
   constructor(run, pen) {
     const { totals } = run;
     Object.assign(this, { run, pen, totals });
-    totals.mean = totals.total.map((total, row) => (total === null ? null : total / totals.count[row]));
+    totals.mean = totals.total.map((total, row) =>
+      total === null ? null : total / totals.count[row],
+    );
     totals.count = totals.count.map((count) => count ?? 0);
     this.longest = totals.total.reduce((a, b) => Math.max(a, b), 0);
     this.#order = [...totals.name.keys()];
-    this.columns = COLUMNS.filter(({ key, isOptional }) => !isOptional || totals[key].some(Boolean));
-    this.heads = this.columns.map((column) => element(
-      "th",
-      { scope: "col" },
-      element("button", { className: "plain", onclick: () => this.#sort(column) }, column.head),
-    ));
+    this.columns = COLUMNS.filter(
+      ({ key, isOptional }) => !isOptional || totals[key].some(Boolean),
+    );
+    this.heads = this.columns.map((column) =>
+      element(
+        "th",
+        { scope: "col" },
+        element("button", { className: "plain", onclick: () => this.#sort(column) }, column.head),
+      ),
+    );
     byId("totals").tHead.append(element("tr", {}, ...this.heads));
     byId("previous-page").onclick = () => this.show(this.#first - PAGE);
     byId("next-page").onclick = () => this.show(this.#first + PAGE);
@@ -48,15 +54,22 @@ class Table {
   }
 
   show(first = this.#first) {
-    const rows = this.#order.filter((row) => !this.#isMatch || this.#isMatch[this.totals.name[row]]);
+    const rows = this.#order.filter(
+      (row) => !this.#isMatch || this.#isMatch[this.totals.name[row]],
+    );
     const last = Math.min(first + PAGE, rows.length);
-    const line = (row) => element("tr", {}, ...this.columns.map((column) => this.#cell(row, column)));
+    const line = (row) =>
+      element("tr", {}, ...this.columns.map((column) => this.#cell(row, column)));
     const all = counted(rows.length, this.#isMatch ? "matching name" : "name");
     this.#first = first;
     byId("totals").tBodies[0].replaceChildren(...rows.slice(first, last).map(line));
-    byId("page").textContent = rows.length > PAGE ? `${asCount(first + 1)} to ${asCount(last)} of ${all}` : all;
+    byId("page").textContent =
+      rows.length > PAGE ? `${asCount(first + 1)} to ${asCount(last)} of ${all}` : all;
     Object.assign(byId("previous-page"), { hidden: rows.length <= PAGE, disabled: first === 0 });
-    Object.assign(byId("next-page"), { hidden: rows.length <= PAGE, disabled: last === rows.length });
+    Object.assign(byId("next-page"), {
+      hidden: rows.length <= PAGE,
+      disabled: last === rows.length,
+    });
   }
 
   #sort(column) {
@@ -69,7 +82,10 @@ class Table {
     this.#order.sort(isAscending ? before : (a, b) => before(b, a));
     this.#sorted = { column, isAscending };
     for (const head of this.heads) head.removeAttribute("aria-sort");
-    this.heads[this.columns.indexOf(column)].setAttribute("aria-sort", isAscending ? "ascending" : "descending");
+    this.heads[this.columns.indexOf(column)].setAttribute(
+      "aria-sort",
+      isAscending ? "ascending" : "descending",
+    );
     this.show(0);
   }
 
@@ -79,11 +95,19 @@ class Table {
       const name = this.run.strings[value];
       const swatch = element("i", { className: "swatch" });
       swatch.style.background = this.pen.colourOfRank(this.run.rankOfName[value]);
-      const properties = { className: "plain name", title: shortened(name), onclick: () => this.onChoose(name) };
+      const properties = {
+        className: "plain name",
+        title: shortened(name),
+        onclick: () => this.onChoose(name),
+      };
       return element("td", {}, element("button", properties, swatch, shortened(name)));
     }
     if (key === "category") {
-      return element("td", {}, element("span", { className: "name faint" }, shortened(this.run.strings[value])));
+      return element(
+        "td",
+        {},
+        element("span", { className: "name faint" }, shortened(this.run.strings[value])),
+      );
     }
     if (!value && key !== "count") return element("td", { className: "faint" }, "\u2013");
     const cell = element("td", { className: key === "failed" ? "bad" : "" }, format(value));

@@ -16,8 +16,19 @@ function withShare(made, share) {
   return made;
 }
 
-const TIME_UNITS = [[1e9, "s"], [1e6, "ms"], [1e3, "\u00b5s"], [1, "ns"]];
-const BYTE_UNITS = [[1e12, "TB"], [1e9, "GB"], [1e6, "MB"], [1e3, "kB"], [1, "B"]];
+const TIME_UNITS = [
+  [1e9, "s"],
+  [1e6, "ms"],
+  [1e3, "\u00b5s"],
+  [1, "ns"],
+];
+const BYTE_UNITS = [
+  [1e12, "TB"],
+  [1e9, "GB"],
+  [1e6, "MB"],
+  [1e3, "kB"],
+  [1, "B"],
+];
 
 const unitFor = (value, units) => units.find(([size]) => value >= size * 0.9995) ?? units.at(-1);
 
@@ -32,14 +43,15 @@ const asBytes = (bytes) => inUnits(bytes, BYTE_UNITS);
 const asCount = (count) => count.toLocaleString("en-US");
 const asPercent = (share) => `${Math.round(100 * share)}%`;
 const counted = (count, one, many = `${one}s`) => `${asCount(count)} ${count === 1 ? one : many}`;
-const shortened = (text, most = 400) => (text.length > most ? `${text.slice(0, most)}\u2026` : text);
+const shortened = (text, most = 400) =>
+  text.length > most ? `${text.slice(0, most)}\u2026` : text;
 
 function asNumber(value) {
   if (Math.abs(value) >= 1e15) return value.toExponential(3);
   return Math.abs(value) >= 1000 ? asCount(value) : String(Number(value.toPrecision(5)));
 }
 
-/** A moment, in the unit that suits `largest`, with the digits that tell it from one `step` away. */
+/** In the unit that suits `largest`, with the digits that tell it from a moment `step` away. */
 function asMoment(time, step, largest = time) {
   const [size, unit] = unitFor(largest, TIME_UNITS);
   const digits = clamp(Math.ceil(Math.log10(size / Math.max(step, 1)) - 1e-9), 0, 9);

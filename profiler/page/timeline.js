@@ -49,12 +49,16 @@ class Timeline {
     const lane = run.laneOf[slice];
     if (this.rows.isFolded(lane.track.group)) this.toggle(lane.track.group);
     const top = this.rows.topOf(lane);
-    scroller.scrollTop = clamp(scroller.scrollTop, top + 2 * LANE - this.height, top - PINNED - LANE);
+    scroller.scrollTop = clamp(
+      scroller.scrollTop,
+      top + 2 * LANE - this.height,
+      top - PINNED - LANE,
+    );
     this.viewport.reveal(run.start[slice], run.end[slice]);
     this.select(slice);
   }
 
-  /** Goes to the next or previous of `slices`, which are in order of time, and returns its place. */
+  /** Goes to the next or previous of `slices`, and returns its place among them. */
   step(slices, direction) {
     const known = slices.indexOf(this.selected);
     const at = known < 0 ? (direction > 0 ? 0 : -1) : known + direction;
@@ -80,7 +84,8 @@ class Timeline {
     const { viewport, run } = this;
     const [time, reach] = [viewport.timeAt(x), REACH * viewport.perPixel];
     const isPlot = x >= viewport.left;
-    if (y < PINNED) return { slice: isPlot && y >= PATH_TOP ? run.path.nearest(time, reach) : null };
+    if (y < PINNED)
+      return { slice: isPlot && y >= PATH_TOP ? run.path.nearest(time, reach) : null };
     y += this.scroller.scrollTop;
     const [row] = this.rows.between(y, y);
     if (!row || !isPlot || row.isHeading) return { row, isLabel: Boolean(row) };
@@ -104,7 +109,7 @@ class Timeline {
     byId("extent").style.height = `${this.rows.height}px`;
     [this.width, this.height] = [this.scroller.clientWidth, this.scroller.clientHeight];
     this.canvas.style.height = `${this.height}px`;
-    this.viewport.left = Math.round(clamp(this.width * 0.3, 90, 220));
+    this.viewport.left = Math.round(clamp(this.width * 0.3, 90, 170));
     this.viewport.width = Math.max(this.width - this.viewport.left, 1);
     this.redraw();
   }
@@ -139,10 +144,24 @@ class Timeline {
   }
 
   #drawLabel(row, top) {
-    const { pen, viewport: { left }, pen: { colours } } = this;
+    const {
+      pen,
+      viewport: { left },
+      pen: { colours },
+    } = this;
     if (row.isHeading) {
       const [y, isFolded] = [top + HEADING / 2, this.rows.isFolded(row.group)];
-      const sign = isFolded ? [[13, y - 4], [19, y], [13, y + 4]] : [[12, y - 3], [20, y - 3], [16, y + 3]];
+      const sign = isFolded
+        ? [
+            [13, y - 4],
+            [19, y],
+            [13, y + 4],
+          ]
+        : [
+            [12, y - 3],
+            [20, y - 3],
+            [16, y + 3],
+          ];
       pen.box(0, top, this.width, HEADING, colours.band);
       pen.shape(sign, colours.faint);
       pen.text(isFolded ? `${row.group} (${row.size})` : row.group, 25, y, colours.ink, left - 28);
@@ -159,7 +178,9 @@ class Timeline {
     }
     if (row.curve) {
       const { format, low, high } = row.curve;
-      const range = row.curve.holders ? `peak ${format(high)}` : `${format(low)} to ${format(high)}`;
+      const range = row.curve.holders
+        ? `peak ${format(high)}`
+        : `${format(low)} to ${format(high)}`;
       pen.text(range, indent, y + 15, colours.faint, left - indent - 4);
     }
   }
@@ -212,12 +233,23 @@ class Timeline {
   }
 
   #drawOverview() {
-    const { pen, viewport: { left, width, least, most, from, to }, pen: { colours } } = this;
+    const {
+      pen,
+      viewport: { left, width, least, most, from, to },
+      pen: { colours },
+    } = this;
     const edge = (bin) => Math.round(left + (bin * width) / this.activity.length);
     pen.box(0, 0, this.width, OVERVIEW, colours.band);
     pen.text("whole run", left > 150 ? 12 : 8, OVERVIEW / 2, colours.faint);
     this.activity.forEach((share, bin) => {
-      pen.box(edge(bin), OVERVIEW, edge(bin + 1) - edge(bin), -share * (OVERVIEW - 3), colours.faint, 0.4);
+      pen.box(
+        edge(bin),
+        OVERVIEW,
+        edge(bin + 1) - edge(bin),
+        -share * (OVERVIEW - 3),
+        colours.faint,
+        0.4,
+      );
     });
     if (this.viewport.isWhole) return;
     const x = left + ((from - least) / (most - least)) * width;
@@ -230,8 +262,10 @@ class Timeline {
     const { pen, viewport, pointerX } = this;
     for (const time of times) {
       const [label, x] = [asMoment(time, step, viewport.to), viewport.xOf(time) + 4];
-      if (x + pen.widthOf(label) < this.width) pen.text(label, x, OVERVIEW + AXIS / 2, pen.colours.faint);
+      if (x + pen.widthOf(label) < this.width)
+        pen.text(label, x, OVERVIEW + AXIS / 2, pen.colours.faint);
     }
-    if (pointerX >= viewport.left) pen.box(pointerX, OVERVIEW, 1, this.height, pen.colours.faint, 0.5);
+    if (pointerX >= viewport.left)
+      pen.box(pointerX, OVERVIEW, 1, this.height, pen.colours.faint, 0.5);
   }
 }

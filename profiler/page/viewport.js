@@ -13,13 +13,25 @@ class Viewport {
     this.onChange = onChange;
   }
 
-  get span() { return this.to - this.from; }
-  get right() { return this.left + this.width; }
-  get perPixel() { return this.span / this.width; }
-  get isWhole() { return this.span >= (this.most - this.least) * (1 - 1e-9); }
+  get span() {
+    return this.to - this.from;
+  }
+  get right() {
+    return this.left + this.width;
+  }
+  get perPixel() {
+    return this.span / this.width;
+  }
+  get isWhole() {
+    return this.span >= (this.most - this.least) * (1 - 1e-9);
+  }
 
-  xOf(time) { return this.left + (time - this.from) / this.perPixel; }
-  timeAt(x) { return this.from + (x - this.left) * this.perPixel; }
+  xOf(time) {
+    return this.left + (time - this.from) / this.perPixel;
+  }
+  timeAt(x) {
+    return this.from + (x - this.left) * this.perPixel;
+  }
 
   /** Shows `span`, as far as the run allows, with `time` at `share` of the plot's width. */
   place(time, span, share = 0.5) {
@@ -29,9 +41,15 @@ class Viewport {
     this.onChange();
   }
 
-  reset() { this.place(this.least, Infinity); }
-  pan(pixels) { this.place(this.from + pixels * this.perPixel, this.span, 0); }
-  fit(start, end) { this.place((start + end) / 2, Math.max((end - start) * 1.5, 1000)); }
+  reset() {
+    this.place(this.least, Infinity);
+  }
+  pan(pixels) {
+    this.place(this.from + pixels * this.perPixel, this.span, 0);
+  }
+  fit(start, end) {
+    this.place((start + end) / 2, Math.max((end - start) * 1.5, 1000));
+  }
 
   zoom(factor, x = this.left + this.width / 2) {
     this.place(this.timeAt(x), this.span / factor, (x - this.left) / this.width);
