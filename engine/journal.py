@@ -109,6 +109,7 @@ class Freed(NamedTuple):
 
 class Noted(NamedTuple):
     time: int
+    operator: int
     thread: int
     content: object
 
@@ -136,14 +137,13 @@ at_exit: list[Callable[[], None]] = []
 def turn_on(room: int) -> None:
     """It may take so many more bytes, after which it only counts what it drops."""
     global _turn
-    threads.remember_names(True)
+    threads.remember_names()
     _journal.room, _journal.is_on, _turn = room, True, next(_turns)
     compiled.runtime.journal = ADDRESS
 
 
 def turn_off() -> None:
     global _turn
-    threads.remember_names(False)
     _journal.is_on, _turn = False, 0
 
 
@@ -153,8 +153,8 @@ def turn() -> int:
 
 
 def note(content: object) -> None:
-    if _turn:
-        _note_objects(entries.NOTED, 0, 0, content, None, None)
+    """Like a push, it is journaled if the journal is on, or the calling operator is journaled."""
+    _note(0, content, None)
 
 
 def note_block(block: int, nbytes: int, owner: str, device: Device, scope: str = "") -> None:
@@ -190,18 +190,20 @@ def _note_objects(kind: int, subject: int, number: int, *objects: object) -> Non
     compiled.note_objects(ADDRESS, kind, subject, number, *objects)
 
 
+def _note(start: int, content: object, kernel: str | None) -> None:
+    running = compiled.running_number(ctypes.addressof(compiled.runtime))
+    if _turn or running:
+        _note_objects(entries.NOTED, running, start, content, kernel, None)
+
+
 def _note_compile(name: str, start: int) -> None:
-    if _turn:
-        running = compiled.running_number(ctypes.addressof(compiled.runtime))
-        _note_objects(entries.NOTED, running, start, None, name, None)
+    _note(start, None, name)
 
 
 def _pushed(raw: tuple[Any, ...], places: Callable[..., Place | None]) -> Pushed:
     time, _, _, number, packed, parent, _, title, code, device = raw[:10]
-    name, first_write = (
-        title if isinstance(title, str) else name_of(title),
-        10 + (packed % 2**32 >> 3),
-    )
+    name = title if isinstance(title, str) else name_of(title)
+    first_write = 10 + (packed % 2**32 >> 3)  # As `core/journal.py` packs it.
     route = device or cpu(0), LANES[packed & 3], bool(packed & 4)
     variables = raw[10:first_write], raw[first_write:]
     return Pushed(time, number, parent, name, *route, *variables, places(code, packed >> 32))
@@ -226,11 +228,9 @@ def _decoded(time: int, kind: int, thread: int, subject: int, *rest: Any) -> Ent
         case entries.FREED:
             return Freed(time, subject)
     content, kernel = rest[3:5]
-    return (
-        Noted(time, thread, content)
-        if kernel is None
-        else Compiled(time, subject, thread, rest[0], kernel)
-    )
+    if kernel is None:
+        return Noted(time, subject, thread, content)
+    return Compiled(time, subject, thread, rest[0], kernel)
 
 
 def _forget_in_child() -> None:

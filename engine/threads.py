@@ -1,5 +1,6 @@
 """Starting an engine's threads, and numbering others so that a failure can find its pusher."""
 
+import collections
 import contextvars
 import itertools
 import threading
@@ -17,7 +18,7 @@ _numbers = itertools.count(1)
 _this_thread = threading.local()
 _pushers: weakref.WeakValueDictionary[int, _Pusher] = weakref.WeakValueDictionary()
 _threads: weakref.WeakValueDictionary[int, threading.Thread] = weakref.WeakValueDictionary()
-_remembered: dict[int, str] = {}  # The names of those that lived while the journal was on.
+_remembered: collections.deque[tuple[int, str]] = collections.deque(maxlen=2**13)
 _is_remembering = False
 
 
@@ -39,17 +40,20 @@ def _take_number(number: int) -> None:
     if (thread := threading._active.get(threading.get_ident())) is not None:  # type: ignore[attr-defined]
         _threads[number] = thread
         if _is_remembering:
-            _remembered[number] = thread.name
+            _remembered.append((number, thread.name))
 
 
-def remember_names(remembers: bool) -> None:
+def remember_names() -> None:
+    """For good, since a worker may start, run a journaled operator and end after a recording."""
     global _is_remembering
-    _is_remembering = remembers
-    _remembered.update(names())
+    if not _is_remembering:
+        _is_remembering = True
+        _remembered.extend(names().items())
 
 
 def names() -> dict[int, str]:
-    return _remembered | {number: thread.name for number, thread in _threads.copy().items()}
+    living = {number: thread.name for number, thread in _threads.copy().items()}
+    return dict(_remembered.copy()) | living
 
 
 def current_number() -> int:

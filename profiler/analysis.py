@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from weftline.profiler.operations import SECOND, Operation
@@ -39,16 +39,16 @@ def critical_path(operations: Sequence[Operation]) -> list[Operation]:
 
 def summarise(view: View) -> Summary:
     operations = view.operations
-    busy: collections.Counter[str] = collections.Counter()
+    busy: collections.Counter[int] = collections.Counter()  # By thread.
     for each in operations:
         if each.worker is not None:
-            busy[each.worker] += each.busy
+            busy[each.thread] += each.busy
         for chunk in each.chunks:
             if chunk.thread != each.thread:
-                busy[name_of(chunk.thread, view.thread_names)] += chunk.time - chunk.start
+                busy[chunk.thread] += chunk.time - chunk.start
     for span in view.spans:
         if span.category == COMPILE and span.thread < 0:  # Inside an operator.
-            busy[name_of(span.thread, view.thread_names)] += span.end - span.start
+            busy[span.thread] += span.end - span.start
     first = min((each.started_at for each in operations), default=0)
     wall, work = max((each.ended_at for each in operations), default=0) - first, busy.total()
     critical = sum(each.ended_at - each.started_at for each in critical_path(operations))
@@ -58,5 +58,13 @@ def summarise(view: View) -> Summary:
         critical=critical / SECOND,
         available=work / max(critical, 1),
         achieved=work / max(wall, 1),
-        utilisation={name: busy[name] / max(wall, 1) for name in sorted(busy)},
+        utilisation={name: busy[x] / max(wall, 1) for name, x in _named(busy, view.thread_names)},
     )
+
+
+def _named(threads: Iterable[int], names: dict[int, str]) -> Iterator[tuple[str, int]]:
+    """Sorted by name. The workers of two engines have the same names, and are told apart."""
+    seen: collections.Counter[str] = collections.Counter()
+    for name, thread in sorted((name_of(each, names), each) for each in threads):
+        seen[name] += 1
+        yield name if seen[name] == 1 else f"{name} #{seen[name]}", thread

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-import math
 import numbers
+import sys
 import threading
 from collections.abc import Iterator
 from typing import Any, Self
@@ -73,12 +73,12 @@ class _Span(_Named):
 
     def stop(self) -> None:
         """End this thread's latest start, or else that of any thread."""
-        end, starts, thread = now(), [*self._starts], threading.get_ident()
+        starts, thread = [*self._starts], threading.get_ident()
         if not starts:
             raise RuntimeError(f"{self.name!r} was stopped without having been started")
         latest = next((each for each in reversed(starts) if each[0] == thread), starts[-1])
         self._starts.remove(latest)
-        hooks.journal.note(Span(self.name, self.domain.name, latest[1], end))
+        hooks.journal.note(Span(self.name, self.domain.name, latest[1], 0))
 
     def __enter__(self) -> Self:
         self.start()
@@ -165,10 +165,9 @@ def _as_name(name: object) -> str:
 
 
 def _as_number(value: Any) -> float:
-    if isinstance(value, numbers.Integral):
-        return int(value)
     if not isinstance(value, numbers.Real):
         raise TypeError(f"a counter holds a number, got {type(value).__name__}")
-    if not math.isfinite(value):
-        raise ValueError(f"a counter's value must be finite, got {value}")
-    return float(value)
+    number = int(value) if isinstance(value, numbers.Integral) else float(value)
+    if not abs(number) <= sys.float_info.max:
+        raise ValueError("a counter's value must be finite, and within the range of a float")
+    return number

@@ -47,11 +47,8 @@ class Ledger:
         elif block is not None and type(entry) is hooks.journal.Freed:
             self.live.pop(entry.block).freed_at = entry.time
         elif block is not None and block.taken_at is None:
-            block.taken_at, block.actual, block.is_reused = (
-                entry.time,
-                entry.nbytes,
-                entry.is_reused,
-            )
+            block.taken_at = entry.time
+            block.actual, block.is_reused = entry.nbytes, entry.is_reused
             self.blocks.append(block)
 
     def curves(self) -> dict[Device, list[tuple[int, int]]]:

@@ -2,8 +2,7 @@
 
 import contextlib
 import os
-import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TypeAlias
 
@@ -11,13 +10,16 @@ PathLike: TypeAlias = str | os.PathLike[str]
 
 
 def checked(path: PathLike) -> Path:
-    """The absolute path, or the `OSError` that writing it would raise. It leaves nothing behind."""
+    """The absolute path, or the `OSError` that writing it would raise.
+
+    It never makes the file, which another process may be checking, writing or reading.
+    """
     target = Path(os.path.abspath(path))
-    if os.path.lexists(target) and not target.is_fifo():
-        target.open("a").close()
-    elif not target.is_fifo():
-        target.open("x").close()
-        target.unlink()
+    if not target.exists():
+        with _draft_of(Path(os.path.realpath(target))):
+            pass
+    elif not target.is_fifo():  # Whose reader would take this for the end.
+        os.close(os.open(target, os.O_WRONLY))
     return target
 
 
@@ -27,8 +29,7 @@ def write(path: PathLike, parts: Iterable[str]) -> None:
     is_plain = target.is_file() or not os.path.exists(path)
     if not (is_plain and os.access(target.parent, os.W_OK)):
         return _write_in_place(Path(path), parts)
-    with tempfile.TemporaryDirectory(prefix=".weftline-", dir=target.parent) as folder:
-        draft = Path(folder, target.name)
+    with _draft_of(target) as draft:
         _write_in_place(draft, parts)
         with contextlib.suppress(FileNotFoundError):
             draft.chmod(target.stat().st_mode)
@@ -38,6 +39,20 @@ def write(path: PathLike, parts: Iterable[str]) -> None:
 def of_this_process(path: Path, owner: int) -> Path:
     """The path for the process that chose it. Any other gets a file of its own beside that."""
     return path if os.getpid() == owner else path.with_stem(f"{path.stem}-pid_{os.getpid()}")
+
+
+@contextlib.contextmanager
+def _draft_of(target: Path) -> Iterator[Path]:
+    """An empty file beside it. One of `tempfile`'s would be removed by a forked child's exit."""
+    draft = target.with_name(f".weftline-{os.urandom(8).hex()}")
+    try:
+        draft.touch(exist_ok=False)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(target)) from None
+    try:
+        yield draft
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 def _write_in_place(path: Path, parts: Iterable[str]) -> None:

@@ -9,7 +9,7 @@ from weftline.engine import hooks
 
 SECOND = 10**9
 OPERATOR, CUSTOM = "operator", "Custom Operator"
-INTERIM = " (interim)"  # Ends the name of an operator that only prepares for another of its name.
+INTERIM = " (interim)"  # Ends the name of an operator that only prepares for a later one.
 
 
 class Operation:

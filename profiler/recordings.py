@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import math
 import os
 import threading
 import time
@@ -83,11 +84,17 @@ class Recording:
     def is_on(self) -> bool:
         return len(self.switches) % 2 == 1
 
+    @property
+    def end(self) -> float:
+        """When it went off, or when its last operator ended if that was later."""
+        if self.is_on or self.unfinished:
+            return math.inf
+        return max([0, *self.switches[-1:], *(each.ended_at for each in self.operations[-1:])])
+
     def turn_on(self) -> None:
         with lock:
             if not self.is_on:
-                if not _recordings:
-                    journal.read()  # Nobody wants what is left there.
+                collect()  # The journal gets new room, so what it holds would add up without limit.
                 _recordings.add(self)
                 self.switches.append(now())
                 _adjust_journal()
@@ -120,9 +127,10 @@ class Recording:
         return [f"{count:,} {what}." for count, what in lacks if count]
 
     def _take(self, entries: Iterable[Any], dropped: int, names: dict[int, str]) -> None:
-        if not (self.is_on or self.unfinished or self.switches[-1] >= self.read_until):
-            return
-        self.dropped += dropped
+        if self.end >= self.read_until:
+            self.dropped += dropped
+        else:  # It may go on again, and must then know which of its blocks are gone.
+            entries = [x for x in entries if type(x) is journal.Freed] if self.memory.live else ()
         for entry in entries:
             kind = type(entry)
             if kind is journal.Pushed:
@@ -130,16 +138,18 @@ class Recording:
             elif kind is journal.Started or kind is journal.Ended:
                 self._advance(entry, names)
             elif kind in (journal.Claimed, journal.Taken, journal.Freed):
-                is_new = kind is journal.Claimed and entry.block not in self.memory.live
-                if not is_new or self._admits(entry.time):
-                    self.memory.take(entry)
+                self._account(entry)
             elif kind is journal.Noted:
                 self._annotate(entry)
             else:
                 self._add_detail(entry)
 
-    def _admits(self, moment: int, parent: Operation | None = None) -> bool:
-        if parent is None and bisect.bisect(self.switches, moment) % 2 == 0:
+    def _was_on(self, moment: int) -> bool:
+        return bisect.bisect(self.switches, moment) % 2 == 1
+
+    def _admits(self, moment: int, parent: Operation | None) -> bool:
+        """Whether an event belongs here and fits. If it does, it takes up its room."""
+        if parent is None and not self._was_on(moment):
             return False
         self._room -= 1
         self.dropped += self._room < 0
@@ -182,6 +192,16 @@ class Recording:
                 _extend(running[-1], "pauses", (operation.started_at, entry.time))
         self.operations.append(self.unfinished.pop(entry.operator))
 
+    def _account(self, entry: Any) -> None:
+        kind = type(entry)
+        if kind is journal.Claimed and entry.block not in self.memory.live:
+            is_wanted = self._admits(entry.time, None)
+        else:  # A result takes its memory as its operator starts, which may be after the end.
+            is_in_flight = kind is journal.Taken and bool(self.unfinished)
+            is_wanted = kind is journal.Freed or is_in_flight or self._was_on(entry.time)
+        if is_wanted:
+            self.memory.take(entry)
+
     def _add_detail(self, entry: Any) -> None:
         kind, operation = type(entry), self.unfinished.get(entry.operator)
         if kind is journal.Loop:
@@ -195,16 +215,19 @@ class Recording:
                 _extend(operation, "pauses", (entry.start, entry.time))
             if self._admits(entry.start, operation):
                 is_wait = kind is journal.Waited
-                name, category = (
-                    (entry.name, API) if is_wait else (f"compile {entry.name}", COMPILE)
-                )
+                name = entry.name if is_wait else f"compile {entry.name}"
+                category = API if is_wait else COMPILE
                 self.spans.append(Span(name, category, entry.start, entry.time, entry.thread))
 
     def _annotate(self, entry: Any) -> None:
+        """It takes the journal's time, so that it falls on one side of each `read_until`."""
         content = entry.content
-        if isinstance(content, Span) and self._admits(entry.time):
-            self.spans.append(content._replace(start=max(content.start, self.switches[0])))
-        elif isinstance(content, Sample) and self._admits(entry.time):
+        if not self._admits(entry.time, self.unfinished.get(entry.operator)):
+            return
+        if isinstance(content, Span):
+            start = max(content.start, self.switches[0])
+            self.spans.append(content._replace(start=start, end=entry.time))
+        else:
             self.samples.append(content._replace(time=entry.time, thread=entry.thread))
 
 
@@ -219,9 +242,8 @@ def collect() -> None:
         moment = max(moment, entries[-1].time) if entries else moment
         names = journal.thread_names()
         for recording in [*_recordings]:
-            if recording.switches:
-                recording._take(entries, dropped, names)
-                recording.read_until = moment
+            recording._take(entries, dropped, names)
+            recording.read_until = moment
 
 
 def _adjust_journal() -> None:
@@ -243,10 +265,11 @@ def _restart_in_child() -> None:
     """A recording that was on goes on, with nothing of the parent's."""
     lock._at_fork_reinit()  # type: ignore[attr-defined]
     for recording in [*_recordings]:
+        recording.unfinished.clear()
         if recording.is_on:
             recording.clear()
-            recording.turn_on()
-        recording.unfinished.clear()
+            recording.switches.append(now())
+    _adjust_journal()
 
 
 os.register_at_fork(after_in_child=_restart_in_child)

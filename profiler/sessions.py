@@ -66,6 +66,12 @@ class _Session:
                 target=self._keep_dumping, args=arguments, name=name, daemon=True
             ).start()
 
+    def restart_in_child(self) -> None:
+        """`recordings` empties a recording that is on. This one may only be paused or stopped."""
+        self.stop_dumping = threading.Event()  # The parent's thread may have held its lock.
+        if not self.recording.is_on:
+            self.recording = Recording(self.config.max_events)
+
     def write_trace(self) -> None:
         with lock:
             recordings.collect()
@@ -123,6 +129,8 @@ def set_config(
     shown = profile_imperative, profile_symbolic, profile_memory, profile_api
     choice = Choice(*(bool(profile_all or each) for each in shown))
     prefix = Path(gpu_memory_profile_filename_prefix)
+    if not prefix.name:
+        raise ValueError(f"gpu_memory_profile_filename_prefix must name a file, got '{prefix}'")
     if choice.memory and prefix.parent != Path():
         prefix = prefix.absolute()
         files.checked(f"{prefix}-pid_{os.getpid()}.csv")
@@ -201,16 +209,17 @@ def _catch_up() -> None:
 
 
 def _dump_at_exit() -> None:
-    recordings.collect()
-    is_wanted = _session.is_running or _session.config.period is not None
-    has_news = os.getpid() == _session.owner or _session.recording.operations
-    if is_wanted and has_news and not _session.is_saved:
+    with lock:
+        if _session.is_saved or not (_session.is_running or _session.config.period is not None):
+            return
+        _session.stop()
+        recordings.collect()
         try:
-            with lock:
-                _session.stop()
+            if os.getpid() == _session.owner or _session.recording.operations:
                 _session.write_trace()
         except OSError as error:
             _log.error("the profiler could not write its trace: %s", error)
 
 
+os.register_at_fork(after_in_child=_session.restart_in_child)
 hooks.journal.at_exit.append(_dump_at_exit)

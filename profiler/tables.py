@@ -45,18 +45,20 @@ def times(view: View, sort_by: str = "total", ascending: bool = False) -> Totals
 
 
 def _calls(operations: Sequence[Operation]) -> Iterator[tuple[Operation, int]]:
-    """One call may push several operators. It counts once, with the time of them all."""
+    """One call may push several operators. It counts as the last ends, with the time of them all."""
     interim: dict[Operation, int] = {}
     for each in operations:
         if each.worker is not None:
-            name = each.entry.name
-            earlier = (x for x in each.predecessors if x in interim and x.entry.name == name)
+            earlier = [x for x in each.predecessors if x in interim and _feeds(x, each)]
             duration = each.duration + sum(map(interim.pop, earlier))
-            if "interim" in each.details:
+            if "interim" in each.details and each.outcome == "completed":
                 interim[each] = duration
             else:
                 yield each, duration
-    yield from interim.items()
+
+
+def _feeds(earlier: Operation, later: Operation) -> bool:
+    return not {*earlier.writes}.isdisjoint(later.reads + later.writes)
 
 
 def memory(view: View, sort_by: str = "total", ascending: bool = False) -> Totals:

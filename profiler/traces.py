@@ -1,11 +1,12 @@
 """A run in Chrome's trace event format, within the rules by which Perfetto drops nothing.
 
-Processes and threads have small numbers. Slices on a thread nest. An arrow is bound to whichever
-slice covers its end, so each end lies just inside its operator, where no inner slice reaches.
+Processes and threads have small numbers. Slices on a thread nest. An arrow's end is bound to the
+slice that began last, even if that is over, so it lies just after its operator's start.
 """
 
 from __future__ import annotations
 
+import collections
 import itertools
 import json
 from collections.abc import Iterator
@@ -25,19 +26,22 @@ _BATCH = 4096
 
 def as_json(view: View) -> Iterator[str]:
     """In parts, so that the whole is never in memory."""
-    encode, events = (
-        json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode,
-        _Writer(view).events(),
-    )
+    events = _Writer(view).events()
     yield '{"traceEvents":['
     separator = "\n"
     while batch := [*itertools.islice(events, _BATCH)]:
-        yield separator + encode(batch)[1:-1]
+        yield separator + _encoded(batch)[1:-1]
         separator = ",\n"
-    other = f',"otherData":{encode({"notes": view.notes, "dropped": view.dropped})}' * bool(
-        view.notes
-    )
-    yield f'\n],"displayTimeUnit":"ms"{other}}}\n'
+    yield '\n],"displayTimeUnit":"ms"'
+    if view.notes:
+        yield ',"otherData":' + _encoded({"notes": view.notes, "dropped": view.dropped})
+    yield "}\n"
+
+
+def _encoded(value: object) -> str:
+    """Perfetto refuses the whole file if a string ends in a backslash with the usual escape."""
+    text = json.dumps(value, separators=(",", ":"), allow_nan=False, ensure_ascii=False)
+    return text.replace(r"\\", r"\u005c")
 
 
 class _Writer:
@@ -82,8 +86,7 @@ class _Writer:
         for operation, (there, later) in self._places.items():
             for here, earlier in filter(None, map(self._places.get, operation.predecessors)):
                 arrow = {"name": "releases", "cat": "dependency", "id": next(numbers)}
-                leaves = min(earlier.end - 1, later.start)
-                yield {"ph": "s", **arrow, **here, "ts": self._time(leaves)}
+                yield {"ph": "s", **arrow, **here, "ts": self._time(earlier.start + 1)}
                 yield {"ph": "f", "bp": "e", **arrow, **there, "ts": self._time(later.start + 1)}
 
     def _samples(self) -> Iterator[TraceEvent]:
@@ -91,8 +94,14 @@ class _Writer:
             return
         where = {"pid": self._processes[ANNOTATIONS], "tid": next(self._thread_numbers)}
         yield {"ph": "M", "name": "thread_name", **where, "args": {"name": "markers"}}
+        counters = {(x.name, x.category) for x in self._view.samples if x.scope is None}
+        namesakes = collections.Counter(name for name, _ in counters)
         for name, category, moment, value, scope, _ in self._view.samples:
-            kind = {"ph": "i", "s": _SCOPES[scope]} if scope else {"ph": "C", "args": {name: value}}
+            kind: TraceEvent = {"ph": "C", "args": {name: value}}
+            if scope is not None:
+                kind = {"ph": "i", "s": _SCOPES[scope]}
+            elif namesakes[name] > 1:  # A viewer ignores the category, and would plot them as one.
+                kind["args"] = {category: value}
             yield {**kind, "name": name, "cat": category, **where, "ts": self._time(moment)}
         for note in self._view.notes:
             yield {"ph": "i", "s": "g", "name": note, "cat": "profiler", **where, "ts": 0}

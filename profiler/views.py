@@ -36,6 +36,7 @@ class View:
 
     def __init__(self, recording: Recording, choice: Choice = EVERYTHING) -> None:
         since = self._since = choice.since
+        self._until = recording.end
         chosen = filter(choice.shows, recording.operations)
         self.operations: Sequence[Operation] = sorted(chosen, key=lambda each: each.entry.time)
         self.spans: Sequence[Span] = [
@@ -50,7 +51,7 @@ class View:
     @functools.cached_property
     def curves(self) -> dict[Device, list[tuple[int, int]]]:
         recent = {
-            device: [point for point in curve if point[0] > self._since]
+            device: [point for point in curve if self._since < point[0] <= self._until]
             for device, curve in self.memory.curves().items()
         }
         return {device: curve for device, curve in recent.items() if curve}

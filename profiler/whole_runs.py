@@ -1,5 +1,6 @@
 """Profiling a program from its start to its exit, however that comes about."""
 
+import contextlib
 import os
 import sys
 from collections.abc import Sequence
@@ -38,17 +39,19 @@ def start(paths: Sequence[Path], owner: int, *, prints_table: bool = False) -> N
         profile._recording.patience = 0  # The engines have finished all that they can.
         if os.getpid() != owner and not profile.events:
             return
-        if prints_table and os.getpid() == owner:
-            print(profile.table(), file=sys.stderr)
+        lines = [profile.table()] if prints_table and os.getpid() == owner else []
         savers = {".html": profile.save_html, ".csv": profile.save_memory}
         for path in map(own, paths):
             try:
                 savers.get(path.suffix.lower(), profile.save_trace)(path)
             except OSError as error:
-                print(f"weftline: could not write the profile: {error}", file=sys.stderr)
+                lines.append(f"weftline: could not write the profile: {error}")
             else:
                 if prints_table:
-                    print(f"weftline: wrote {path}", file=sys.stderr)
+                    lines.append(f"weftline: wrote {path}")
+        with contextlib.suppress(OSError, ValueError):  # It may be closed, so the files come first.
+            for line in lines:
+                print(line, file=sys.stderr)
 
     for path in paths:
         files.checked(own(path))

@@ -1,11 +1,13 @@
 """`weftline profile`: runs a Python script as it is, and writes its profile at exit."""
 
 import argparse
+import builtins
 import os
-import runpy
 import sys
+import types
 from pathlib import Path
 
+from weftline import engine
 from weftline.profiler import whole_runs
 
 _DEFAULTS = (Path("profile.html"), Path("profile.json"))
@@ -30,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     try:
-        os.stat(arguments.script)
+        source = Path(arguments.script).read_bytes()
         whole_runs.start(
             arguments.output or _DEFAULTS, os.getpid(), prints_table=not arguments.quiet
         )
@@ -39,5 +41,16 @@ def run(arguments: argparse.Namespace) -> int:
         return _BAD_USAGE
     sys.argv = [arguments.script, *arguments.args]
     sys.path[0] = os.path.dirname(os.path.realpath(arguments.script))
-    runpy.run_path(os.path.abspath(arguments.script), run_name="__main__")
+    try:
+        _run_as_main(source, os.path.abspath(arguments.script))
+    except KeyboardInterrupt:
+        engine.cancel()  # The command ends quietly, and so the exit would run all that is queued.
+        raise
     return 0
+
+
+def _run_as_main(source: bytes, path: str) -> None:
+    """Unlike with `runpy`, it stays `__main__` for its threads and exit handlers, as for pickle."""
+    sys.modules["__main__"] = main = types.ModuleType("__main__")
+    vars(main).update(__file__=path, __builtins__=builtins)
+    exec(compile(source, path, "exec", dont_inherit=True), vars(main))
