@@ -45,7 +45,7 @@ def times(view: View, sort_by: str = "total", ascending: bool = False) -> Totals
 
 
 def _calls(operations: Sequence[Operation]) -> Iterator[tuple[Operation, int]]:
-    """One call may push several operators. It counts as the last ends, with the time of them all."""
+    """One call may push several operators. It counts as the last ends, with all their time."""
     interim: dict[Operation, int] = {}
     for each in operations:
         if each.worker is not None:

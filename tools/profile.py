@@ -7,7 +7,7 @@ import sys
 import types
 from pathlib import Path
 
-from weftline import engine
+from weftline.engine import exiting
 from weftline.profiler import whole_runs
 
 _DEFAULTS = (Path("profile.html"), Path("profile.json"))
@@ -43,8 +43,9 @@ def run(arguments: argparse.Namespace) -> int:
     sys.path[0] = os.path.dirname(os.path.realpath(arguments.script))
     try:
         _run_as_main(source, os.path.abspath(arguments.script))
-    except KeyboardInterrupt:
-        engine.cancel()  # The command ends quietly, and so the exit would run all that is queued.
+    except (KeyboardInterrupt, BrokenPipeError):
+        # The command catches these, so the exit would seem normal, and run all that is queued.
+        exiting.finish(cancel=True)
         raise
     return 0
 

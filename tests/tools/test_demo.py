@@ -97,3 +97,16 @@ def test_dependents_that_run_after_the_failure_fail_the_demo(monkeypatch, capsys
     monkeypatch.setattr(engine, "push", lambda *args, **named: push(*args, **named, always=True))
     assert cli.main(DEMO) == 1
     assert "FAILED: both dependent operators were skipped" in capsys.readouterr().out
+
+
+def test_the_demo_leaves_a_report_to_open(tmp_path, capsys):
+    report = tmp_path / "report.html"
+    assert cli.main([*DEMO, "--report", str(report)]) == 0
+    assert "in a browser" in " ".join(capsys.readouterr().out.split())
+    assert "invert_lower" in report.read_text()
+
+
+def test_a_report_that_cannot_be_written_stops_the_demo_before_it_starts(tmp_path, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        cli.main([*DEMO, "--report", str(tmp_path / "missing" / "report.html")])
+    assert "cannot write" in capsys.readouterr().err
