@@ -107,6 +107,7 @@ def connect() -> None:
         "is_wrapper": wrappers,
         "group": open_group,
         "scope": hooks._scope,
+        "owner_scope": hooks.owner_scope,
         "refuse": _refuse,
         "route": Engine._route,
         "adopt": ownership.adopt,

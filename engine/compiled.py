@@ -49,7 +49,8 @@ library = Library(
         *(owners.close, owners.is_over, cancellation.cancel_all, cancellation.cancel_promised),
         *(inheritance.create_failure, inheritance.take_value, waits.watch_all),
         *(mail.ring, mail.await_bell, mail.take, layers.empty_var, layers.capturing),
-        *(entries.note, entries.note_objects, entries.take, journal.running_number),
+        *(entries.note_objects, entries.take, journal.running_number),
+        *(journal.note_claim, journal.note_taken, journal.note_freed),
         *(replay.claim, replay.replay, bridges.split, variables.split_unowned),
         *(control.deallocate_engine, variables.deallocate_var, owners.deallocate_owner),
         *(tickets.deallocate_done, handover.deallocate_handle, blocking.deallocate_signal_handle),
@@ -57,7 +58,9 @@ library = Library(
     decided_by=[Path(state.__file__).parent],
 )
 
-note = library.callable(entries.note)
+note_claim = library.callable(journal.note_claim)
+note_taken = library.callable(journal.note_taken)
+note_freed = library.callable(journal.note_freed)
 note_objects = library.callable(entries.note_objects)
 take_entries = library.callable(entries.take)
 running_number = library.callable(journal.running_number)

@@ -81,19 +81,16 @@ class Allocation:
         self.nbytes, self.device, self.name = int(nbytes), device or cpu(0), name
         self.scope = current_scope()
         self._unreleased = [True]
-        self._block = -next(_allocations) if journal.turn() else 0  # No address is negative.
-        if self._block:
-            scope = "".join(f"{each}:" for each in self.scope)
-            journal.note_block(
-                self._block, self.nbytes, str(name or "allocation"), self.device, scope
-            )
+        self._block = -next(_allocations)  # No address is negative.
+        owner = ":".join([*self.scope, str(name or "allocation")])
+        self._is_journaled = journal.note_block(self._block, self.nbytes, owner, self.device)
         self._tell(self.nbytes)
 
     def release(self) -> None:
         """Releasing again does nothing."""
         with contextlib.suppress(IndexError):
             self._unreleased.pop()
-            if self._block:
+            if self._is_journaled:
                 journal.note_free(self._block)
             self._tell(-self.nbytes)
 

@@ -14,8 +14,9 @@ from typing import Any, NamedTuple
 
 from weftline.engine import compiled, threads
 from weftline.engine.core import entries, state
+from weftline.engine.core import journal as core
 from weftline.engine.device import Device, cpu
-from weftline.engine.naming import Place, name_of, owner_scope, place_in
+from weftline.engine.naming import Place, name_of, place_in
 from weftline.engine.variables import Var
 from weftline.engine.workers import LANES
 from weftline.jit import kernels, memory
@@ -88,6 +89,7 @@ class Claimed(NamedTuple):
     """A block of memory has an owner, or another one. Its number is its own until it is freed."""
 
     time: int
+    operator: int  # The one that made the claim, or 0.
     block: int
     nbytes: int
     owner: str
@@ -121,14 +123,14 @@ Entry = (
 _journal = memory.allocate(entries.Journal)
 _journal.thread_key = compiled.runtime.thread_key
 memory.immortal(_journal)
+_address = ctypes.addressof(_journal)
 _turns, _turn = itertools.count(1), 0
 
-ADDRESS = ctypes.addressof(_journal)
-"""For a layer's compiled code, as are the addresses of a flag and of two of `core/entries.py`."""
-IS_ON = ADDRESS + type(_journal).is_on.offset
-NOTE = compiled.library.address(entries.note)
-NOTE_OBJECTS = compiled.library.address(entries.note_objects)
-CLAIMED, TAKEN, FREED = entries.CLAIMED, entries.TAKEN, entries.FREED
+RUNTIME = ctypes.addressof(compiled.runtime)
+"""For a layer's compiled code: the first argument of these three functions of `core/journal.py`."""
+NOTE_CLAIM = compiled.library.address(core.note_claim)
+NOTE_TAKEN = compiled.library.address(core.note_taken)
+NOTE_FREED = compiled.library.address(core.note_freed)
 
 at_exit: list[Callable[[], None]] = []
 """Called once the engines' work has ended, in a `multiprocessing` child too."""
@@ -139,7 +141,7 @@ def turn_on(room: int) -> None:
     global _turn
     threads.remember_names()
     _journal.room, _journal.is_on, _turn = room, True, next(_turns)
-    compiled.runtime.journal = ADDRESS
+    compiled.runtime.journal = _address
 
 
 def turn_off() -> None:
@@ -157,20 +159,24 @@ def note(content: object) -> None:
     _note(0, content, None)
 
 
-def note_block(block: int, nbytes: int, owner: str, device: Device, scope: str = "") -> None:
-    """Memory that has just been taken."""
-    _note_objects(CLAIMED, block, nbytes, owner, owner_scope.get() + scope, device)
-    compiled.note(ADDRESS, TAKEN, block, nbytes, 0, 0)
+def note_block(block: int, nbytes: int, owner: str, device: Device) -> bool:
+    """Memory that has just been taken. Gives whether it was noted, and so needs `note_free`."""
+    if not compiled.runtime.journal or not compiled.note_claim(
+        RUNTIME, block, nbytes, owner, device
+    ):
+        return False
+    compiled.note_taken(RUNTIME, block, nbytes, 0)
+    return True
 
 
 def note_free(block: int) -> None:
-    compiled.note(ADDRESS, FREED, block, 0, 0, 0)
+    compiled.note_freed(RUNTIME, block)
 
 
 def read() -> tuple[list[Entry], int]:
     """The entries since the last call, in order of time, and how many were dropped."""
     found: list[Any] = []
-    compiled.take_entries(ADDRESS, found, None)
+    compiled.take_entries(_address, found, None)
     found.sort(key=operator.itemgetter(0, 1))
     places = functools.cache(place_in)
     for at, raw in enumerate(found):
@@ -184,16 +190,12 @@ def thread_names() -> dict[int, str]:
     return threads.names()
 
 
-def _note_objects(kind: int, subject: int, number: int, *objects: object) -> None:
-    if not threads.current_number():
-        threads.number_thread()
-    compiled.note_objects(ADDRESS, kind, subject, number, *objects)
-
-
 def _note(start: int, content: object, kernel: str | None) -> None:
-    running = compiled.running_number(ctypes.addressof(compiled.runtime))
+    running = compiled.running_number(RUNTIME)
     if _turn or running:
-        _note_objects(entries.NOTED, running, start, content, kernel, None)
+        if not threads.current_number():
+            threads.number_thread()
+        compiled.note_objects(_address, entries.NOTED, running, start, 0, content, kernel, None)
 
 
 def _note_compile(name: str, start: int) -> None:
@@ -222,7 +224,7 @@ def _decoded(time: int, kind: int, thread: int, subject: int, *rest: Any) -> Ent
         case entries.WAITED:
             return Waited(time, subject, thread, rest[0], _WAITS[rest[1]])
         case entries.CLAIMED:
-            return Claimed(time, subject, rest[0], rest[3], rest[4] or "", rest[5])
+            return Claimed(time, rest[1], subject, rest[0], rest[3], rest[4] or "", rest[5])
         case entries.TAKEN:
             return Taken(time, subject, rest[0], bool(rest[1]))
         case entries.FREED:

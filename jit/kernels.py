@@ -73,11 +73,11 @@ class Kernel(Compilable, memory.carrier(dispatch.KernelState)):  # type: ignore[
 
     def _specialise(self, args: tuple[object, ...], key: bytes) -> Variant:
         types = arguments.types_of(self._source, args, key)
+        started = time.clock_gettime_ns(time.CLOCK_MONOTONIC)
         with backend.lock:
             self._forget_stale()
             variant = self._by_types.get(types) or self._find_fitting(types, key)
             if variant is None:
-                started = time.clock_gettime_ns(time.CLOCK_MONOTONIC)
                 variant = self._by_types[types] = Variant(self._source, types, self._is_fixed)
                 for observe in compile_observers:
                     observe(variant.name, started)

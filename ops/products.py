@@ -11,7 +11,7 @@ from weftline import engine, jit
 from weftline.ops import blas, compiled, layouts, mapping, product_loops, results, storage, tiling
 from weftline.ops.layouts import DType, Layout, Shape
 from weftline.ops.product_loops import Product
-from weftline.ops.steps import Call, Step, settings_of
+from weftline.ops.steps import Call, Step, interim, settings_of
 
 if TYPE_CHECKING:
     from weftline.ops.ndarray import NDArray
@@ -29,13 +29,14 @@ def product_step(name: str, a: Layout, b: Layout, shape: Shape, out: Layout | No
     dtype = np.result_type(a.native_dtype, b.native_dtype)
     result = layouts.dense(shape, dtype, layouts.common_device([a, b]))
     stack = _Stack(a, b, result)
-    if _suits_blas(stack, dtype):
-        left, right = _fit_for_blas(a, dtype), _fit_for_blas(b, dtype)
-        method: Callable[..., Step] = _blas_step if blas.find(dtype) else _numpy_step
-    else:
-        left, right, method = _fit_for_loop(a, dtype), _fit_for_loop(b, dtype), _loop_step
-        if min(stack.rows, stack.columns) >= _WORTH_COPYING and b.strides[-1] != dtype.itemsize:
-            right = mapping.contiguous_step(b, dtype)
+    with interim():
+        if _suits_blas(stack, dtype):
+            left, right = _fit_for_blas(a, dtype), _fit_for_blas(b, dtype)
+            method: Callable[..., Step] = _blas_step if blas.find(dtype) else _numpy_step
+        else:
+            left, right, method = _fit_for_loop(a, dtype), _fit_for_loop(b, dtype), _loop_step
+            if min(stack.rows, stack.columns) >= _WORTH_COPYING and b.strides[-1] != dtype.itemsize:
+                right = mapping.contiguous_step(b, dtype)
     step = method(name, left.result, right.result, result, out)
     if left.result is a and right.result is b:
         return step

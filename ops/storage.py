@@ -22,11 +22,8 @@ MOST_SPARE_BYTES = 512 * 2**20
 
 
 _notebook = memory.allocate(Notebook)
-_notebook.journal, _notebook.is_on = hooks.journal.ADDRESS, hooks.journal.IS_ON
-_notebook.note, _notebook.note_objects = hooks.journal.NOTE, hooks.journal.NOTE_OBJECTS
-_notebook.claimed, _notebook.taken = hooks.journal.CLAIMED, hooks.journal.TAKEN
-_notebook.freed = hooks.journal.FREED
-memory.pin(_notebook, {"scope": hooks.owner_scope})
+_notebook.engine, _notebook.claim = hooks.journal.RUNTIME, hooks.journal.NOTE_CLAIM
+_notebook.taken, _notebook.freed = hooks.journal.NOTE_TAKEN, hooks.journal.NOTE_FREED
 memory.immortal(_notebook)
 
 
@@ -57,7 +54,7 @@ def _pool_of(device: Device) -> Any:
     return _pools[device]
 
 
-def allocate(layout: Layout, owner: str, var: engine.Var | None = None) -> NDArray:
+def allocate(layout: Layout, owner: str, var: object = None) -> NDArray:
     """`owner` is its name in a memory profile."""
     holder, pool = var or hooks.empty_var(), pool_address(layout.device)
     array: NDArray = compiled.claim(

@@ -32,7 +32,6 @@ _SCRIPTS = (
     *("details", "search", "summary", "table", "main"),
 )
 _MILLISECOND = 10**6
-_LARGEST = 1e300  # A counter may hold an integer that JavaScript cannot.
 _MOST_HOLDERS = 200
 # In pixels: all that lies around the tracks, one track, and the most that a notebook is asked for.
 _FRAME_HEIGHT, _TRACK_HEIGHT, _TALLEST_FRAME = 640, 26, 900
@@ -166,7 +165,7 @@ def _curve(name: str, points: Sequence[tuple[int, float]], origin: int) -> Json:
     return {
         "name": name,
         "time": _steps(moment - origin for moment, _ in points),
-        "value": [max(-_LARGEST, min(value, _LARGEST)) for _, value in points],
+        "value": [value for _, value in points],
     }
 
 

@@ -22,6 +22,7 @@ MAX_EVENTS = 500_000
 _ROOM_FOR_EVENT = 200  # Bytes in the journal. An operator with a few variables takes less.
 _SLACK = 2**26  # Each busy thread has a large page that is not full yet.
 _PATIENCE, _LOOK_EVERY = 5.0, 0.002  # Seconds.
+_WHILE_RUNNING = 12  # Times the patience. It has a limit too: an operator may await the reporter.
 
 lock = threading.RLock()
 """Guards every recording, and is held while a report is made of one."""
@@ -109,14 +110,17 @@ class Recording:
     def settle(self) -> None:
         """Catch up. If it is off, wait for its operators, for as long as some keep ending."""
         collect()
-        ended, give_up = -1, 0.0
+        ended, quiet_since = -1, 0.0
         while self.unfinished and not self.is_on and engine.current_worker() is None:
             if ended != len(self.operations):
-                ended, give_up = len(self.operations), time.monotonic() + self.patience
-            elif time.monotonic() > give_up:
+                ended, quiet_since = len(self.operations), time.monotonic()
+            elif time.monotonic() - quiet_since > self._longest_quiet():
                 return
             time.sleep(_LOOK_EVERY)
             collect()
+
+    def _longest_quiet(self) -> float:
+        return self.patience * (_WHILE_RUNNING if any(self._innermost.values()) else 1)
 
     def notes(self) -> list[str]:
         """What it lacks."""
@@ -195,7 +199,7 @@ class Recording:
     def _account(self, entry: Any) -> None:
         kind = type(entry)
         if kind is journal.Claimed and entry.block not in self.memory.live:
-            is_wanted = self._admits(entry.time, None)
+            is_wanted = self._admits(entry.time, self.unfinished.get(entry.operator))
         else:  # A result takes its memory as its operator starts, which may be after the end.
             is_in_flight = kind is journal.Taken and bool(self.unfinished)
             is_wanted = kind is journal.Freed or is_in_flight or self._was_on(entry.time)

@@ -122,14 +122,16 @@ def note(journal: Journal, kind: i64, subject: i64, first: i64, second: i64, thi
 
 @function
 def note_objects(
-    journal: Journal, kind: i64, subject: i64, number: i64, a: Maybe, b: Maybe, c: Maybe
-) -> None:
-    entry = begin(journal, kind, subject, number, 0, 0, 3)
+    journal: Journal, kind: i64, subject: i64, first: i64, second: i64, a: Maybe, b: Maybe, c: Maybe
+) -> bool:
+    """Gives False if it was dropped."""
+    entry = begin(journal, kind, subject, first, second, 0, 3)
     if entry is not None:
         keep(entry, 0, a)
         keep(entry, 1, b)
         keep(entry, 2, c)
         end(journal, entry)
+    return entry is not None
 
 
 @function

@@ -1,4 +1,4 @@
-"""What the scheduler writes in the journal about operators and waits.
+"""What the scheduler writes in the journal about operators, waits and memory.
 
 Whether an operator is journaled is settled as it is pushed. It then stays so to its end, with all
 that it pushes, so turning the journal off loses no work in flight.
@@ -127,3 +127,28 @@ def end_wait(runtime: Runtime, started: i64, which: i64) -> None:
     if started != 0:
         journal = cast(Journal, runtime.journal)
         entries.note(journal, entries.WAITED, running_number(runtime), started, which, 0)
+
+
+# A layer's compiled code calls these three for its blocks of memory.
+
+
+@function
+def note_claim(
+    runtime: Runtime, block: i64, nbytes: i64, owner: PyObject, device: PyObject
+) -> bool:
+    """With the GIL. Only if this gives True are the other two to be called."""
+    if not is_wanted(runtime):
+        return False
+    journal, scope = cast(Journal, runtime.journal), py.value_of(runtime.owner_scope)
+    kind, running = entries.CLAIMED, running_number(runtime)
+    return entries.note_objects(journal, kind, block, nbytes, running, owner, scope, device)
+
+
+@function
+def note_taken(runtime: Runtime, block: i64, nbytes: i64, is_reused: i64) -> None:
+    entries.note(cast(Journal, runtime.journal), entries.TAKEN, block, nbytes, is_reused, 0)
+
+
+@function
+def note_freed(runtime: Runtime, block: i64) -> None:
+    entries.note(cast(Journal, runtime.journal), entries.FREED, block, 0, 0, 0)

@@ -535,9 +535,10 @@ class Runtime(Struct):
     keywords: PyObject  # {name: position} for the parameters of `push`.
     array_variables: PyObject  # {id of an array that has no array as its base: its Vars}
     is_wrapper: PyObject  # {name of a module: whether "Pushed at" passes over it}
-    forced_tuning: PyObject  # These three are ContextVars.
+    forced_tuning: PyObject  # These four are ContextVars.
     group: PyObject
     scope: PyObject
+    owner_scope: PyObject
 
     # Python takes over wherever speed does not matter. `engine/bridge.py` says with what.
     refuse: Callback

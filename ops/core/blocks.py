@@ -50,7 +50,7 @@ def memory_of(block: Block) -> Bytes | None:
         if memory is not None and not block.data.compare_exchange(None, memory, "seq_cst"):
             pools.give_back(block.pool, memory, block.nbytes)
         elif memory is not None and block.is_journaled.load("seq_cst"):
-            note(block, block.pool.notebook, block.pool.notebook.taken)
+            note_taken(block, block.pool.notebook)
     return block.data.load("acquire")
 
 
@@ -65,20 +65,20 @@ def take(block: Block, pool: Pool) -> Bytes | None:
 def claim(block: Block, owner: PyObject) -> None:
     """Tell the journal, if it is on, whose it is. This alone needs the GIL."""
     pool = block.pool
-    if pool is not None and pool.notebook.is_on[0]:
-        book, number = pool.notebook, cast(i64, block)
-        scope, nbytes = py.value_of(book.scope), block.nbytes
-        book.note_objects(book.journal, book.claimed, number, nbytes, owner, scope, pool.device)
+    if pool is None:
+        return
+    book = pool.notebook
+    if book.claim(book.engine, cast(i64, block), block.nbytes, owner, pool.device):
         # `memory_of` does these two in the other order, so at least one of them notes the memory.
         block.is_journaled.store(1, "seq_cst")
         if block.data.load("seq_cst") is not None:
-            note(block, book, book.taken)
+            note_taken(block, book)
 
 
 @function
-def note(block: Block, book: Notebook, kind: i64) -> None:
+def note_taken(block: Block, book: Notebook) -> None:
     _, size = pools.size_class(block.nbytes)
-    book.note(book.journal, kind, cast(i64, block), size, block.was_spare.load("relaxed"), 0)
+    book.taken(book.engine, cast(i64, block), size, block.was_spare.load("relaxed"))
 
 
 @function
@@ -99,7 +99,7 @@ def let_go(block: Block | None) -> None:
     if block is not None and block.users.fetch_add(-1, "acq_rel") == 1:
         memory = block.data.load("relaxed")
         if block.pool is not None and block.is_journaled.load("relaxed"):
-            note(block, block.pool.notebook, block.pool.notebook.freed)
+            block.pool.notebook.freed(block.pool.notebook.engine, cast(i64, block))
         if block.pool is not None and memory is not None:
             pools.give_back(block.pool, memory, block.nbytes)
         py.free(block)

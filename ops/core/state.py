@@ -28,14 +28,10 @@ class Spare(Struct):
 class Notebook(Struct):
     """The way into the engine's journal."""
 
-    journal: object
-    is_on: Pointer[u8]
-    note: Callable[[object, i64, i64, i64, i64, i64], None]
-    note_objects: Callable[[object, i64, i64, i64, Maybe, Maybe, Maybe], None]
-    claimed: i64  # These three are kinds of entry.
-    taken: i64
-    freed: i64
-    scope: PyObject  # A ContextVar.
+    engine: object
+    claim: Callable[[object, i64, i64, PyObject, PyObject], bool]
+    taken: Callable[[object, i64, i64, i64], None]
+    freed: Callable[[object, i64], None]
 
 
 class Pool(Struct, align=64):

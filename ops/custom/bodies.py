@@ -25,16 +25,16 @@ Arrays = list[NDArray]
 _depth: ContextVar[int] = ContextVar("weftline.custom_depth", default=0)
 
 
-class _Session(engine.Var):
-    __slots__ = ("instance",)
-    instance: CustomOp
+class _Session:
+    """It is not the Var itself, which a profile may keep."""
+
+    def __init__(self, instance: CustomOp) -> None:
+        self.instance, self.__engine_var__ = instance, engine.Var("custom operator", poison=False)
 
 
 def new_session(instance: CustomOp) -> NDArray:
     """An array that carries an instance through a graph. Its calls write it, and so take turns."""
-    variable = _Session("custom operator", poison=False)
-    variable.instance = instance
-    return storage.allocate(SESSION, "resource:custom", variable)
+    return storage.allocate(SESSION, "resource:custom", _Session(instance))
 
 
 class Body(NamedTuple):

@@ -13,7 +13,7 @@ from weftline.ops.declaration import declare
 from weftline.ops.layouts import Layout, as_integers
 from weftline.ops.operators import shapes
 from weftline.ops.products import product_step
-from weftline.ops.steps import Step, chain, view_step
+from weftline.ops.steps import Step, chain, interim, view_step
 
 
 def _matmul_by_first(g: Any, x2: Any, layouts: Sequence[Layout]) -> Any:
@@ -140,7 +140,8 @@ def _matrix_step(x: Layout, down: Sequence[int], along: Sequence[int]) -> Step:
     """The array with each group of axes merged into one."""
     moved = x.transposed([*down, *along])
     shape = math.prod(moved.shape[: len(down)]), math.prod(moved.shape[len(down) :])
-    return chain(view_step(moved), shapes.reshape_step(moved, shape))
+    with interim():
+        return chain(view_step(moved), shapes.reshape_step(moved, shape))
 
 
 @jit.function

@@ -18,7 +18,7 @@ from weftline.ops.core.tasks import begin, end
 from weftline.ops.declaration import SEQUENCE, declare
 from weftline.ops.elementwise import promote
 from weftline.ops.layouts import Layout, Shape, pointer_type
-from weftline.ops.steps import Step, kernel_step, settings_of
+from weftline.ops.steps import Step, interim, kernel_step, settings_of
 
 _PIECE = 8192  # Elements.
 _SAMPLE = {"arrays": [(1024, 512), (1024, 512)]}
@@ -75,7 +75,8 @@ def _join(name: str, arrays: Sequence[Layout], shapes: Sequence[Shape], axis: in
         raise ValueError(f"the shapes must be equal, except along axis {axis}")
     dtype, length = promote(*dict.fromkeys(arrays)), sum(shape[axis] for shape in shapes)
     result = layouts.dense((*before, length, *after), dtype, layouts.common_device(arrays))
-    packings = {each: mapping.contiguous_step(each, dtype) for each in dict.fromkeys(arrays)}
+    with interim():
+        packings = {each: mapping.contiguous_step(each, dtype) for each in dict.fromkeys(arrays)}
     inputs, packs = zip(*map(packings.__getitem__, arrays), strict=True)
     settings = _joint(math.prod(before), [math.prod(shape[axis:]) for shape in shapes])
     join = kernel_step(name, _kernel(dtype.itemsize), settings, result, inputs).run

@@ -93,7 +93,8 @@ def _locate(name: str, combine: Any, a: Layout, axis: int | None, keepdims: bool
         return planning.locating_step(name, fold, a, axis, keepdims)
     normalize_axis_index(axis or 0, 1)
     _refuse_empty(a, axes_of(a, None))
-    flatten = shapes.reshape_step(a, (a.size,))
+    with interim():
+        flatten = shapes.reshape_step(a, (a.size,))
     step = planning.locating_step(name, fold, flatten.result, 0, False)
     if not a.is_contiguous:  # Otherwise the array has the address of its view, and can stand in.
         step = chain(flatten, step)

@@ -17,7 +17,7 @@ from weftline.ops.folding.folds import Extents
 from weftline.ops.folding.frames import Frame
 from weftline.ops.layouts import DType, Layout, pointer_type
 from weftline.ops.operators.reductions import total_type
-from weftline.ops.steps import Step, chain, kernel_step
+from weftline.ops.steps import Step, chain, interim, kernel_step
 
 _COLUMNS = 512
 
@@ -33,7 +33,9 @@ def cumsum(a: Layout, axis: int | None = None, dtype: Any = None) -> Step:
     """The running sums along an axis, or of the flattened array."""
     shape = a.shape if axis is not None and a.ndim else (a.size,)
     axis = normalize_axis_index(0 if axis is None else operator.index(axis), len(shape))
-    first, result = mapping.contiguous_step(a), layouts.dense(shape, total_type(a, dtype), a.device)
+    with interim():
+        first = mapping.contiguous_step(a)
+    result = layouts.dense(shape, total_type(a, dtype), a.device)
     outer, inner = math.prod(shape[:axis]), math.prod(shape[axis + 1 :])
     frame = Frame.dense(outer if a.size else 0, shape[axis], inner, a.dtype.itemsize)
     kernel = _kernel(a.native_dtype, result.dtype, inner == 1)

@@ -42,7 +42,8 @@ def take(a: Layout, indices: Layout, axis: int | None = None) -> Step:
     if indices.dtype.kind == "f" and indices.size:
         raise TypeError("indices must be integers")
     is_flat = axis is None or a.ndim == 0
-    source, flatten = shapes.reshape_step(a, (a.size,)) if is_flat else view_step(a)
+    with interim():
+        source, flatten = shapes.reshape_step(a, (a.size,)) if is_flat else view_step(a)
     axis = normalize_axis_index(axis or 0, source.ndim)
     length, stride = source.shape[axis], source.strides[axis]
     offsets, locate = _offsets_step("take", indices, axis)

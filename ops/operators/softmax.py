@@ -55,7 +55,8 @@ def log_softmax(a: Layout, axis: Any = -1) -> Step:
 def _step(name: str, a: Layout, axes: Shape, *, takes_log: bool) -> Step:
     dtype = like(np.exp)(a)[-1]
     if a.dtype != dtype:
-        cast_first = frames.packing_step(a, dtype)
+        with interim():
+            cast_first = frames.packing_step(a, dtype)
         return chain(cast_first, _step(name, cast_first.result, axes, takes_log=takes_log))
     frame, result = frames.frame_of(a, axes), frames.result_of(a, (), True, dtype)
     has_rows = frame and frame.inner == 1 and frame.stride == dtype.itemsize

@@ -2,13 +2,14 @@
 
 import collections
 import threading
+import weakref
 
 import numpy as np
 import pytest
 
 from tests.engine.harness import TIMEOUT, Gate, nothing
 from tests.engine.outcomes import in_every_mode
-from tests.profiler.reports import counts, names_in, trace_of
+from tests.profiler.reports import counts, names_in, sizes_in, trace_of
 from weftline import engine, jit, ops, profiler
 from weftline.ops import autograd, sym
 
@@ -142,3 +143,25 @@ def test_pure_python_leaves_out_compiling_even_after_the_block():
     (compiling,) = (x for x in trace_of(p).slices("compile") if x["name"] == "compile clear")
     body = p.events[0]
     assert body.running <= body.end - body.start - compiling["dur"] / 1e6
+
+
+def test_a_body_that_runs_after_the_block_has_its_memory_counted():
+    x = ops.array([4.0])
+    gate = Gate(engine, writes=[x])
+    with profiler.profile() as p:
+        ops.Custom(x, op_type="Outer", first=lambda x: x + x)
+    gate.open()
+    assert ("<unk>:add", 4) in sizes_in(p)
+
+
+def test_a_profile_does_not_keep_an_instance_alive():
+    def first(x):
+        return x
+
+    with profiler.profile() as p:
+        ops.Custom(ops.array([4.0]), op_type="Outer", first=first)
+        engine.waitall()
+    held = weakref.ref(first)
+    del first
+    assert len(p.events) == 2
+    assert held() is None

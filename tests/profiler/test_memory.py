@@ -8,9 +8,10 @@ import pytest
 from tests.engine.harness import Gate
 from tests.profiler.reports import read_rows, sizes_in, trace_of
 from weftline import engine, ops, profiler
-from weftline.engine import cpu
+from weftline.engine import cpu, hooks
 from weftline.engine.hooks import Allocation
 from weftline.ops import sym
+from weftline.profiler import recordings
 
 MIB = 2**20
 
@@ -121,3 +122,16 @@ def test_what_becomes_of_a_block_afterwards_changes_no_report():
         block = Allocation(1)
     block.release()
     assert [each["args"]["bytes"] for each in trace_of(p).of("C")] == [1]
+
+
+def test_blocks_that_find_no_room_write_nothing_more():
+    x = ops.ones(1)
+    recordings.collect()
+    hooks.journal.turn_on(room=0)
+    try:
+        ops.add(x, x)
+        Allocation(1).release()
+        ops.waitall()
+    finally:
+        hooks.journal.turn_off()
+    assert hooks.journal.read() == ([], 4)  # Two blocks, a push and a wait.

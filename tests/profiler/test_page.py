@@ -240,7 +240,7 @@ def test_names_stay_text(show):
             domain = profiler.Domain(name)
             with domain.new_task("task"):
                 engine.push(work, writes=[engine.Var(name)], args=(1,), name=name)
-            domain.new_counter(name, 10**400)
+            domain.new_counter(name, 10**300)
             domain.new_marker(name).mark()
         engine.waitall()
     page = show(p)

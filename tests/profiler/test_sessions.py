@@ -253,3 +253,20 @@ def test_a_folder_that_has_gone_is_an_error_before_recording_starts():
 def test_a_bad_choice_is_refused_by_name(call, options):
     with pytest.raises(ValueError, match=f"{next(iter(options))} must be"):
         call(**options)
+
+
+@pytest.mark.parametrize(
+    ("name", "call"),
+    [
+        ("argmax", lambda x: x.T.argmax()),
+        ("cumsum", lambda x: x.T.cumsum()),
+        ("take", lambda x: x.T.take([1])),
+        ("concatenate", lambda x: ops.concatenate([x.T, x.T])),
+        ("tensordot", lambda x: ops.tensordot(x.T, x)),
+        ("std", ops.std),
+    ],
+)
+def test_a_call_that_first_copies_its_operand_counts_once(session, name, call):
+    call(ops.array([[1.0, 2.0], [3.0, 4.0]]))
+    engine.waitall()
+    assert counts() == {name: 1}

@@ -1,4 +1,7 @@
+import base64
+import json
 import re
+import zlib
 
 import pytest
 
@@ -103,7 +106,8 @@ def test_the_demo_leaves_a_report_to_open(tmp_path, capsys):
     report = tmp_path / "report.html"
     assert cli.main([*DEMO, "--report", str(report)]) == 0
     assert "in a browser" in " ".join(capsys.readouterr().out.split())
-    assert "invert_lower" in report.read_text()
+    packed = max(re.findall(r"[\w+/=]+", report.read_text()), key=len)
+    assert "invert_lower" in json.loads(zlib.decompress(base64.b64decode(packed)))["strings"]
 
 
 def test_a_report_that_cannot_be_written_stops_the_demo_before_it_starts(tmp_path, capsys):
