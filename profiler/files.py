@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import stat
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TypeAlias
@@ -15,11 +16,12 @@ def checked(path: PathLike) -> Path:
     It never makes the file, which another process may be checking, writing or reading.
     """
     target = Path(os.path.abspath(path))
-    if not target.exists():
+    try:
+        if not stat.S_ISFIFO(target.stat().st_mode):  # A pipe's reader would take this for the end.
+            os.close(os.open(target, os.O_WRONLY))
+    except FileNotFoundError:
         with _draft_of(Path(os.path.realpath(target))):
             pass
-    elif not target.is_fifo():  # Whose reader would take this for the end.
-        os.close(os.open(target, os.O_WRONLY))
     return target
 
 
