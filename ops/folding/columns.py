@@ -111,39 +111,59 @@ def _tile_reducer(fold: Fold) -> Callable[..., None]:
 
 
 @functools.cache
-def locating_kernel(fold: Fold, is_long: bool) -> jit.Kernel:
+def locating_kernel(fold: Fold, is_long: bool, is_abreast: bool) -> jit.Kernel:
     """Where each column's extreme is. Indices are narrow, unless the axis `is_long`."""
     load, identity, wants_greater = _loader(fold), fold.identity, fold.combine is folds.greater
     stored, accumulated = fold.stored.type, fold.accumulated.type
     index_type = np.int64 if is_long or fold.stored.itemsize == 8 else np.int32
 
     @jit.function
-    def consider(extreme: Any, index: Any, value: Any, row: int) -> Any:
+    def consider(extreme: Any, index: Any, value: Any, row: Any) -> Any:
         is_no_better = value <= extreme if wants_greater else value >= extreme
         stays = is_no_better | (extreme != extreme)
         return select(stays, extreme, value), select(stays, index, index_type(row))
 
+    @jit.function
+    def finish(extents: Extents, start: Any, extremes: Any, indices: Any) -> None:
+        """Rows that were taken abreast come down to one, with those that were left over."""
+        abreast, columns, length = extents.abreast, extents.inner, extents.length
+        for j in range(columns):
+            best, at = extremes[j], index_type(indices[j] * abreast)
+            for place in range(1, abreast):
+                value, other = extremes[place * columns + j], indices[place * columns + j]
+                row = index_type(other * abreast + place)
+                if row < at:  # The earlier wins a tie.
+                    best, at, value, row = value, row, best, at
+                best, at = consider(best, at, value, row)
+            for last in range(length - length % abreast, length):
+                best, at = consider(best, at, load(start + last * extents.stride, j), last)
+            extremes[j], indices[j] = best, at
+
     def locate_in_columns(task: Any) -> None:
         extents = cast(Extents, begin(task))
-        group, length, width, step = extents.group, extents.length, extents.width, extents.stride
+        abreast = extents.abreast if is_abreast else 1
+        group, width = extents.group, extents.width
+        length, step = extents.length // abreast, extents.stride * abreast
         for piece in jit.prange(extents.pieces):
-            costs(group * length * width)
+            costs(group * length * width * abreast)
             block, _, first = place_of(extents, piece)
             columns = min(width, extents.inner - first)
             extremes = stack_array(accumulated, MOST_COLUMNS)
             indices = stack_array(index_type, MOST_COLUMNS)
             for outer in range(block * group, min((block + 1) * group, extents.outer)):
                 start = task.slots[1].data + outer * extents.outer_stride + first * sizeof(stored)
-                for j in independent(columns, 1):
+                for j in independent(columns * abreast, 1):
                     extremes[j], indices[j] = identity, 0
                 for a in range(0, length, 4):
                     # Past the end the last row is seen again, which changes nothing.
                     b, c, d = min(a + 1, length - 1), min(a + 2, length - 1), min(a + 3, length - 1)
-                    for j in independent(columns, 1):
+                    for j in independent(columns * abreast, 1):
                         best, at = consider(extremes[j], indices[j], load(start + a * step, j), a)
                         best, at = consider(best, at, load(start + b * step, j), b)
                         best, at = consider(best, at, load(start + c * step, j), c)
                         extremes[j], indices[j] = consider(best, at, load(start + d * step, j), d)
+                if is_abreast:
+                    finish(extents, start, extremes, indices)
                 out = cast(Pointer[i64], task.slots[0].data) + outer * extents.inner + first
                 for j in independent(columns, 1):
                     out[j] = indices[j]

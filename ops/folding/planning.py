@@ -15,6 +15,7 @@ _LONGEST_ROW, _ROW_CHUNK = 16384, 8192
 _LONGEST_COLUMN, _COLUMN_CHUNK = 256, 64
 _NARROWEST_SPAN = 256  # Narrower rows are taken several abreast.
 _SEARCHED_COLUMNS = 512
+_FEW_COLUMNS, _SEARCHED_ABREAST = 32, 16  # So many rows of any width are whole vectors of floats.
 
 
 @dataclasses.dataclass(eq=False, kw_only=True)
@@ -97,10 +98,11 @@ def locating_step(name: str, fold: Fold, a: Layout, axis: int, keepdims: bool) -
         return chain(first, locating_step(name, fold, first.result, axis, keepdims))
     result = frames.result_of(a, [axis], keepdims, INT64)
     if frame.inner > 1:
-        kernel = columns.locating_kernel(fold, frame.length >= 2**31)
-        return kernel_step(
-            name, kernel, frame.extents(frame.length, _SEARCHED_COLUMNS), result, [a]
-        )
+        is_packed = frame.stride == frame.inner * fold.stored.itemsize
+        pays = is_packed and frame.inner < _FEW_COLUMNS and frame.length >= 8 * _SEARCHED_ABREAST
+        kernel = columns.locating_kernel(fold, frame.length >= 2**31, pays)
+        extents = frame.extents(frame.length, _SEARCHED_COLUMNS, _SEARCHED_ABREAST if pays else 1)
+        return kernel_step(name, kernel, extents, result, [a])
     is_dense, is_long = frame.stride == fold.stored.itemsize, frame.length > _LONGEST_ROW
     extents = frame.extents(_ROW_CHUNK if is_long else _LONGEST_ROW)
     kernel = rows.locating_kernel(fold, is_dense, is_long)

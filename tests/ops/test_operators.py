@@ -423,3 +423,18 @@ def test_a_python_number_to_be_clipped_loses_nothing_beside_wide_bounds():
 def test_the_other_spellings_name_the_same_operators():
     spelled = (ops.broadcast_add, ops.broadcast_sub, ops.broadcast_mul, ops.broadcast_div)
     assert spelled == (ops.add, ops.subtract, ops.multiply, ops.divide)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int8", "bool"])
+@pytest.mark.parametrize("shape", [(128, 2), (1003, 10), (2, 143, 31)])
+@pytest.mark.parametrize("name", ["argmax", "argmin"])
+def test_the_first_extreme_of_narrow_columns_is_found_among_ties_and_nan(name, shape, dtype):
+    generator = np.random.default_rng(0)
+    for rarity in (2, 50, 1000):
+        signs = (generator.integers(rarity, size=shape) == 0) * generator.choice([-1, 1], shape)
+        values = signs.astype(dtype)
+        values[..., -1, 0] = 1  # In the rows that are left over.
+        if dtype == "float32":
+            values[..., 1::2][signs[..., 1::2] < 0] = np.nan
+        found = getattr(ops, name)(ops.array(values), -2)
+        assert found.tolist() == getattr(np, name)(values, -2).tolist()
