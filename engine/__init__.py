@@ -8,10 +8,13 @@ import os as _os
 
 from weftline.engine import bridge as _bridge
 from weftline.engine import hooks, tuner
+from weftline.engine.capi import get_include
 from weftline.engine.dependencies import vars_of
 from weftline.engine.device import Device, cpu, devices, gpu
 from weftline.engine.engines import Engine
+from weftline.engine.engines import default as _default
 from weftline.engine.errors import CancelledError, DeadlockError, EngineError, OperatorError
+from weftline.engine.executors import Executor
 from weftline.engine.futures import Future
 from weftline.engine.graphs import Graph
 from weftline.engine.groups import Group
@@ -26,12 +29,14 @@ __all__ = [
     "Device",
     "Engine",
     "EngineError",
+    "Executor",
     "Future",
     "Graph",
     "Group",
     "Native",
     "OperatorError",
     "Var",
+    "c_api",
     "cancel",
     "capture",
     "configure",
@@ -39,6 +44,7 @@ __all__ = [
     "current_worker",
     "delete",
     "devices",
+    "get_include",
     "gpu",
     "hooks",
     "partition",
@@ -51,17 +57,18 @@ __all__ = [
     "tuner",
     "vars_of",
     "wait",
+    "wait_async",
     "waitall",
 ]
 
 _bridge.connect()
-_default = Engine.__new__(Engine)  # Without `__init__`, its options come from the environment.
 
 push = _default.push
 push_async = _default.push_async
 submit = _default.submit
 capture = _default.capture
 wait = _default.wait
+wait_async = _default.wait_async
 waitall = _default.waitall
 delete = _default.delete
 cancel = _default.cancel
@@ -69,6 +76,7 @@ stats = _default.stats
 pending = _default.pending
 settings = _default.settings
 configure = _default.configure
+c_api = _default.c_api
 
 if _os.environ.get("WEFTLINE_PROFILE", "").strip():
     _importlib.import_module("weftline.profiler.whole_runs").start_from_environment()

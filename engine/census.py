@@ -12,9 +12,11 @@ import numpy as np
 from weftline.engine import compiled
 from weftline.engine.core import census as core
 from weftline.engine.core.state import (
+    ASYNCHRONOUS,
     BRIDGE,
     CANCELLED,
     EXCLUDES,
+    FOREIGN_ASYNCHRONOUS,
     READS,
     STARTED,
     WRITES,
@@ -76,6 +78,10 @@ class Entry:
     @property
     def name(self) -> str:
         return "partition" if self.kind == BRIDGE else name_of(self._callee, self._name)
+
+    @property
+    def is_asynchronous(self) -> bool:
+        return self.kind in (ASYNCHRONOUS, FOREIGN_ASYNCHRONOUS)
 
     @property
     def pushed_at(self) -> Place | None:

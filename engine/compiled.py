@@ -38,6 +38,7 @@ library = Library(
     [
         *(push.push, push.push_async, push.push_deletion, push.push_promised),
         *(waits.drain, waits.wait, waits.await_owner, signals.wait),
+        *(waits.watch, owners.watch, signals.subscribe),
         *(worker.serve_native, worker.serve_callables, worker.serve_shuffled),
         *(worker.run_one_queued, tickets.call_done),
         *(reclaim.serve_as_janitor, reclaim.dismiss_janitor, reclaim.collect),
@@ -66,6 +67,8 @@ take_entries = library.callable(entries.take)
 running_number = library.callable(journal.running_number)
 await_owner = library.callable(waits.await_owner)
 watch_all = library.callable(waits.watch_all)
+watch_owner = library.callable(owners.watch)
+subscribe = library.callable(signals.subscribe)
 await_signal = library.callable(signals.wait)
 serve_native = library.callable(worker.serve_native, release_gil=True)
 serve_callables = library.callable(worker.serve_callables)

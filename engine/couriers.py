@@ -1,4 +1,4 @@
-"""Delivering an engine's mail: the promises and probes of operators that have ended."""
+"""Delivering an engine's mail: promises, probes and subscriptions whose time has come."""
 
 import ctypes
 import logging
@@ -50,6 +50,10 @@ class Courier:
             except RuntimeError:
                 if threads.can_start():
                     raise
+
+    @property
+    def is_on_duty(self) -> bool:
+        return bool(self._thread) and not self._is_dismissed
 
     def dismiss(self) -> None:
         self._is_dismissed = True

@@ -26,6 +26,7 @@ from weftline.engine.ledger import Bulletin, Ledger
 from weftline.engine.native import Native
 from weftline.engine.options import MAX_PENDING, MAX_PENDING_BYTES, Choices, Options
 from weftline.engine.pools import Pools
+from weftline.engine.watches import Watch
 from weftline.engine.workers import LANES
 from weftline.jit import memory
 
@@ -134,6 +135,7 @@ class Engine(_Base):  # type: ignore[misc,valid-type]
 
     _push_promised = _method(pushes.push_promised)
     _drain = _method(waits.drain)
+    _watch = _method(waits.watch)
 
     def submit(
         self,
@@ -162,6 +164,14 @@ class Engine(_Base):  # type: ignore[misc,valid-type]
     def pending(self) -> list[Pending]:
         """The unfinished operators, in push order, with what each waits for."""
         return [entry.as_pending() for entry in unfinished(self._address)]
+
+    async def wait_async(
+        self, *vars: object, write: bool = False, timeout: float | None = None
+    ) -> None:
+        """`wait` for asyncio: other tasks run meanwhile. Cancelling it cancels no operator."""
+        from weftline.engine import awaiting  # It imports asyncio, which is slow to load.
+
+        await awaiting.variables(self, vars, bool(write), options.in_nanoseconds(timeout))
 
     def waitall(self, timeout: float | None = None) -> None:
         """Wait for everything pushed so far, and raise what failed as an `OperatorError`.
@@ -194,6 +204,13 @@ class Engine(_Base):  # type: ignore[misc,valid-type]
     def settings(self) -> dict[str, Any]:
         """The options in force, as `configure` takes them. In shuffle mode `seed` is never None."""
         return {name: getattr(self._settings(), name) for name in Choices._fields}
+
+    def c_api(self) -> object:
+        """A capsule named "weftline.c_api", with the table of `weftline.h` for this engine."""
+        from weftline.engine.capi import tables  # It has a library of its own to load.
+
+        self._check_open()
+        return tables.capsule_for(self)
 
     def configure(
         self,
@@ -283,6 +300,15 @@ class Engine(_Base):  # type: ignore[misc,valid-type]
         self._pools.dismiss(drained, janitor_too=True)
         self._courier.dismiss()
 
+    def _retire(self, device: Device) -> None:
+        """End a device's threads, once all that was pushed so far has ended."""
+        with self._pools.lock:
+            sealed = self._pools.seal(device)
+        if sealed and not self._scheduler.is_closed:
+            self._start_courier()
+            drained = Watch(compiled.watch_all(self._address))
+            drained.subscribe(drained.signal, self, lambda: self._pools.send_off(sealed))
+
     def _start_courier(self) -> None:
         if self._settings().mode != "naive" and not self._scheduler.is_closed:
             self._courier.start()
@@ -359,3 +385,6 @@ class Engine(_Base):  # type: ignore[misc,valid-type]
 
 def delete() -> None:
     """The finalizer of a deletion that was given none."""
+
+
+default = Engine.__new__(Engine)  # Without `__init__`, its options come from the environment.

@@ -8,7 +8,6 @@ from collections.abc import Iterator
 
 from weftline.engine import capturing, compiled, explanations, options, waiting
 from weftline.engine.census import unfinished
-from weftline.engine.core.state import ASYNCHRONOUS
 from weftline.engine.core.sync import FOREVER
 from weftline.engine.crews import Crew
 from weftline.engine.engines import Engine, closed_with_failures, open_engines
@@ -137,7 +136,7 @@ def _runs_on_a_pusher(engine: Engine) -> bool:
     return any(
         entry.state == "running" and (engine._address, entry.sequence) not in blocked
         for entry in unfinished(engine._address)
-        if entry.kind != ASYNCHRONOUS
+        if not entry.is_asynchronous
     )
 
 

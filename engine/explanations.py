@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, NoReturn
 
 from weftline.engine.census import Census, Entry, Target
-from weftline.engine.core.state import ASYNCHRONOUS, BRIDGE, FIRED, Signal
+from weftline.engine.core.state import BRIDGE, FIRED, Signal
 from weftline.engine.naming import counted
 from weftline.jit import memory
 
@@ -60,7 +60,7 @@ def _line(entry: Entry) -> str:
 
 def _doing(entry: Entry) -> str:
     if entry.state == "running":
-        return "has not had its `done` called" if entry.kind == ASYNCHRONOUS else "is running"
+        return "has not had its `done` called" if entry.is_asynchronous else "is running"
     ahead = [f"{other.name!r} (for {var!r})" for other, var in entry.ahead.items()]
     if len(ahead) > _MOST_AHEAD:
         ahead[_MOST_AHEAD:] = [f"{len(ahead) - _MOST_AHEAD} more"]

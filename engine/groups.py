@@ -32,7 +32,8 @@ class Group(compiled.carrier(Owner, deallocate_owner)):  # type: ignore[misc]
     """`with Group():` owns what its thread or task pushes in the block, and what that pushes.
 
     Leaving the block waits for those operators alone, on whichever engine, and raises their
-    failures. If the block raises, what has not started is cancelled.
+    failures. If the block raises, what has not started is cancelled. `async with` does the same
+    without blocking the event loop.
     """
 
     __module__ = "weftline.engine"
@@ -95,21 +96,50 @@ class Group(compiled.carrier(Owner, deallocate_owner)):  # type: ignore[misc]
     else:
         __exit__ = compiled.leave_block
 
+    async def __aenter__(self) -> Self:
+        return self.__enter__()
+
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        from weftline.engine import awaiting  # It imports asyncio, which is slow to load.
+
+        try:
+            if not isinstance(error, GeneratorExit) and self._close(error):
+                with _unless_deadlocked(error):
+                    await awaiting.owner(self._engines_used(), self._address)
+            self._conclude(error)
+        except BaseException as raised:
+            self._recover(raised)
+            raise
+
     def __reduce__(self) -> NoReturn:
         raise TypeError("a Group cannot be copied or pickled")
 
     def _leave(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if not isinstance(error, GeneratorExit) and self._close(error):
+            with _unless_deadlocked(error):
+                # The first wait is the real one. The others release arguments in their engines.
+                for engine in self._engines_used():
+                    compiled.await_owner(engine._address, self._address, FOREVER)
+                    engine._courier.deliver(patiently=True)
+        self._conclude(error)
+
+    def _close(self, error: BaseException | None) -> bool:
+        """End the block. Gives whether the members are to be waited for."""
+        compiled.close_group(self._address)
+        if error is not None:
+            self.cancel()
+        return not isinstance(error, KeyboardInterrupt)
+
+    def _conclude(self, error: BaseException | None) -> None:
         # Nobody would see notes on a GeneratorExit, so then the work goes on as `waitall`'s.
-        if not isinstance(error, GeneratorExit):
-            self._finish(error)
-            if error is None:
-                ledger.raise_all(self._due(), self)
-            else:
-                self._explain(error)
+        if error is None:
+            ledger.raise_all(self._due(), self)
+        elif not isinstance(error, GeneratorExit):
+            self._explain(error)
         self._retire()
 
     def _recover(self, raised: BaseException) -> None:
-        """`_leave` has raised the group's failures, or been cut short."""
+        """Leaving has raised the group's failures, or been cut short."""
         try:
             compiled.close_group(self._address)
             if not compiled.is_over(self._address):
@@ -117,21 +147,6 @@ class Group(compiled.carrier(Owner, deallocate_owner)):  # type: ignore[misc]
             self._explain(raised)
         finally:
             self._retire()
-
-    def _finish(self, error: BaseException | None) -> None:
-        compiled.close_group(self._address)
-        if error is not None:
-            self.cancel()
-        if isinstance(error, KeyboardInterrupt):
-            return
-        try:
-            # The first wait is the real one. The others release arguments in their engines.
-            for engine in self._engines_used():
-                compiled.await_owner(engine._address, self._address, FOREVER)
-                engine._courier.deliver(patiently=True)
-        except DeadlockError:
-            if error is None:
-                raise
 
     def _due(self) -> Failures:
         """What it has to raise. Of a group that is not over, that is what has failed so far."""
@@ -207,6 +222,11 @@ class Group(compiled.carrier(Owner, deallocate_owner)):  # type: ignore[misc]
                 group._heard.add(record)
                 group._failures.pop(record, None)
             group = group._outer
+
+
+def _unless_deadlocked(error: BaseException | None) -> contextlib.suppress:
+    """The block's own exception says more than that the wait after it cannot end."""
+    return contextlib.suppress(*[] if error is None else [DeadlockError])
 
 
 def _sweep() -> None:

@@ -101,7 +101,24 @@ class Ledger:
         self._owed: dict[int, Failures] = {}  # By the number of the thread.
         self.owners: set[int] = set()  # Addresses of those that have yet to look at their blame.
         self.bulletin: Box = [[]]  # The latest. The core reads this.
+        self._for_foreign_waits: list[
+            tuple[int, Bulletin]
+        ] = []  # With the news before each report.
         scheduler.bulletin = id(self.bulletin)
+
+    def bulletin_at(self, news: int) -> Box:
+        """For a wait that could not keep the one from its start, for want of the GIL."""
+        with self.lock:
+            later = (bulletin for before, bulletin in self._for_foreign_waits if before >= news)
+            held = [next(later, [])]
+            if self._retirement.foreign_waits == 1:
+                self._for_foreign_waits = []
+            return held
+
+    def news_if_clear(self) -> int:
+        """The core's count of news, or -1 if some failure is still due to anyone."""
+        with self.lock:
+            return -1 if self._has_any() else int(self._retirement.news)
 
     def raise_drained(self, epoch: int, held: Box) -> None:
         """For `waitall`, which has waited for this epoch."""
@@ -164,6 +181,10 @@ class Ledger:
         with self.lock:
             if record in self._unreported:
                 self._owed.setdefault(record.thread, {})[record] = evidence
+                if self._retirement.foreign_waits:
+                    self._for_foreign_waits.append((self._retirement.news, self.bulletin[0]))
+                else:
+                    self._for_foreign_waits = []
                 compiled.report(self._scheduler, record.address)
                 following: Bulletin = []
                 self.bulletin[0].append((record, evidence, following))

@@ -18,9 +18,9 @@ _DELETER = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 class Native(memory.carrier(NativeState)):  # type: ignore[misc]
     """A C function `int fn(void *payload)`, run without the GIL. A non-zero result is a failure.
 
-    Addresses are integers or ctypes pointers. `deleter(payload)`, a C function or a Python one,
-    runs once, when this object is unreferenced and its last operator has ended. The child of a
-    fork does not run it.
+    Addresses are integers, ctypes pointers or Numba `cfunc`s. `deleter(payload)`, a C function or
+    a Python one, runs once, when this object is unreferenced and its last operator has ended. The
+    child of a fork does not run it.
     """
 
     __module__ = "weftline.engine"
@@ -32,7 +32,7 @@ class Native(memory.carrier(NativeState)):  # type: ignore[misc]
     def __new__(cls, address: Any, payload: Any = 0, *, deleter: Any = None) -> Self:
         function, data = _function_address("address", address), _address("payload", payload)
         given = (address, payload, deleter)  # A ctypes object may own what it points to.
-        if isinstance(deleter, _FUNCTION_POINTER) or not (deleter is None or callable(deleter)):
+        if deleter is not None and (_is_c_function(deleter) or not callable(deleter)):
             deleter = _DELETER(_function_address("deleter", deleter))
         native: Self = super().__new__(cls)
         state = memory.payload(NativeState, native)
@@ -68,7 +68,13 @@ def _address(name: str, value: Any) -> int:
     return ctypes.cast(value, ctypes.c_void_p).value or 0
 
 
+def _is_c_function(value: object) -> bool:
+    return isinstance(getattr(value, "ctypes", value), _FUNCTION_POINTER)
+
+
 def _function_address(name: str, value: Any) -> int:
+    if _is_c_function(value):
+        value = getattr(value, "ctypes", value)  # That is how a Numba `cfunc` shows its pointer.
     if (address := _address(name, value)) == 0:
         raise ValueError(f"{name} is a null pointer")
     return address

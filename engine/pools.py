@@ -72,10 +72,10 @@ class Pools:
                 raise
             crew.state.is_inline = True
 
-    def seal(self) -> list[Crew]:
-        """Send later pushes to new queues, and give all the old. The caller holds the lock."""
-        sealed = self.crews()
-        self._open = {}
+    def seal(self, device: Device | None = None) -> list[Crew]:
+        """Send later pushes to new queues, and give the old. The caller holds the lock."""
+        closed = [self._open.pop(key) for key in [*self._open] if device in (None, key[0])]
+        sealed = self.crews() if device is None else closed
         for native, python, _ in self._routes.values():
             native.clear()
             python.clear()
@@ -100,12 +100,16 @@ class Pools:
         while any(compiled.run_one_queued(crew.address) for crew in self._inline):
             pass
 
-    def dismiss(self, drained: list[Crew], *, janitor_too: bool = False) -> None:
+    def send_off(self, drained: list[Crew]) -> None:
         """End the threads of queues that were sealed and have drained since."""
         with self.lock:
             self._set_inline([*itertools.filterfalse(drained.__contains__, self._inline)])
         for crew in drained:
             crew.dismiss()
+
+    def dismiss(self, drained: list[Crew], *, janitor_too: bool = False) -> None:
+        """The same, and wait for them."""
+        self.send_off(drained)
         if janitor_too:
             compiled.dismiss_janitor(self._address)
             threads.join_all(self._janitor)

@@ -130,6 +130,8 @@ def cause_of(failure: Any, parts: Parts) -> BaseException:
         return parts.inherited.cause
     if variant := variant_of(parts.callee):
         return variant.exception(failure.fault)
+    if failure.message:
+        return EngineError(ctypes.string_at(failure.message).decode(errors="replace"))
     if failure.status:
         return EngineError(f"the native function returned status {failure.status}")
     return EngineError("`done` was dropped without being called")

@@ -8,6 +8,7 @@ import weakref
 from collections.abc import Callable
 
 from weftline.engine import compiled
+from weftline.engine.core.state import FIRST_FOREIGN_THREAD
 
 
 class _Pusher:
@@ -61,8 +62,8 @@ def current_number() -> int:
 
 
 def is_live_pusher(number: int) -> bool:
-    """False for a worker, or a thread that has ended."""
-    return number in _pushers
+    """False for a worker, or a thread that has ended. Of one that C started there is no telling."""
+    return number in _pushers or number >= FIRST_FOREIGN_THREAD
 
 
 def fill_post(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import os
 import threading
 import time
@@ -20,7 +21,8 @@ from weftline.jit import memory
 if TYPE_CHECKING:
     from weftline.engine.engines import Engine
 
-_FIRST_LOOK, _LONGEST_BETWEEN_LOOKS = 5 * MILLISECOND, 200 * MILLISECOND  # For a deadlock.
+_FIRST_LOOKS = [period * MILLISECOND for period in (5, 10, 20, 40, 80, 160)]  # For a deadlock.
+_LATER_LOOKS = 200 * MILLISECOND
 # How long a worker waits for its place back. What has that may need a lock which this one holds.
 _MOST_PATIENCE, _LEAST_PATIENCE = SECOND, 50 * MILLISECOND
 
@@ -33,7 +35,7 @@ class Wait(compiled.carrier(state.SignalHandle, deallocate_signal_handle)):  # t
         self.engine, self.target = engine, Target.of(signal)
         self.owner = memory.carrier_at(self.target.owner)
         self.is_timed = deadline != FOREVER
-        self.started = _now()
+        self.started = now()
         self.crew = crews.own_crew()
         self.blocks = [
             (memory.view(state.Queue, operator.queue).crew.scheduler, operator.sequence)
@@ -41,6 +43,7 @@ class Wait(compiled.carrier(state.SignalHandle, deallocate_signal_handle)):  # t
         ]
         self.deadlock: str | None = None
         self._signal = memory.view(state.Signal, signal)
+        self._deadline, self._has_stand_in = deadline, False
 
     @property
     def subject(self) -> str:
@@ -49,6 +52,31 @@ class Wait(compiled.carrier(state.SignalHandle, deallocate_signal_handle)):  # t
     @property
     def has_ended(self) -> bool:
         return bool(self._signal.state == state.FIRED)
+
+    def begin(self) -> None:
+        current[self] = None
+        _nudge_shufflers(self)
+        self._has_stand_in = self.crew is not None and _call_stand_in(self.crew)
+
+    def look(self) -> None:
+        """Raise if it can never end."""
+        if self.blocks:
+            deadlocks.look(current)
+        if self.deadlock is not None:
+            raise DeadlockError(self.deadlock)
+        if self not in current:
+            raise EngineError(FORKED)
+
+    def end(self, *, patiently: bool) -> None:
+        """With patience, a worker waits for its place."""
+        place = None
+        if self._has_stand_in and self.crew is not None and not self.crew.state.is_dismissed:
+            place = compiled.ask_to_resume(self.crew.address)
+        current.pop(self, None)
+        _nudge_shufflers(self)
+        if place is not None:
+            patience = min(max(self._deadline - now(), _LEAST_PATIENCE), _MOST_PATIENCE)
+            compiled.await_place(place, now() + patience * patiently)
 
 
 current: dict[Wait, None] = {}
@@ -68,34 +96,23 @@ def supervised(look: Callable[[], None]) -> Iterator[None]:
 
 def wait_watchfully(engine: Engine, signal: int, deadline: int) -> None:
     """Until the signal fires or the deadline passes."""
-    wait, has_stand_in = Wait(engine, signal, deadline), False
+    wait = Wait(engine, signal, deadline)
     try:
-        current[wait] = None
-        _nudge_shufflers(wait)
-        has_stand_in = wait.crew is not None and _call_stand_in(wait.crew)
-        period = _FIRST_LOOK
-        while True:
-            compiled.await_signal(signal, min(_now() + period, deadline), engine._address)
-            if wait.has_ended or _now() >= deadline:
+        wait.begin()
+        for period in periods():
+            compiled.await_signal(signal, min(now() + period, deadline), engine._address)
+            if wait.has_ended or now() >= deadline:
                 return
-            if wait.blocks:
-                deadlocks.look(current)
-            if wait.deadlock is not None:
-                raise DeadlockError(wait.deadlock)
-            if wait not in current:
-                raise EngineError(FORKED)
+            wait.look()
             if look := getattr(_this_thread, "look", None):
                 look()
-            period = min(2 * period, _LONGEST_BETWEEN_LOOKS)
     finally:
-        place = None
-        if has_stand_in and wait.crew is not None and not wait.crew.state.is_dismissed:
-            place = compiled.ask_to_resume(wait.crew.address)
-        current.pop(wait, None)
-        _nudge_shufflers(wait)
-        if place is not None:
-            patience = min(max(deadline - _now(), _LEAST_PATIENCE), _MOST_PATIENCE)
-            compiled.await_place(place, _now() + patience)
+        wait.end(patiently=True)
+
+
+def periods() -> Iterator[int]:
+    """Between one look and the next, without end."""
+    return itertools.chain(_FIRST_LOOKS, itertools.repeat(_LATER_LOOKS))
 
 
 def _call_stand_in(crew: crews.Crew) -> bool:
@@ -116,5 +133,5 @@ def _nudge_shufflers(wait: Wait) -> None:
             crew.nudges.put(None)
 
 
-def _now() -> int:
+def now() -> int:
     return time.clock_gettime_ns(time.CLOCK_MONOTONIC)

@@ -33,11 +33,12 @@ from weftline.jit import function
 from weftline.jit.lowlevel import Inline, Pointer, Struct, i32, i64, sizeof, u64
 
 ADMITTED, REFUSED, SEALED = range(3)
-_UNUSABLE, _FULL = range(3, 5)
+UNUSABLE, FULL = range(3, 5)  # Only `try_admit` gives these.
 
 
 class Receipt(Struct):
     ready: Operator | None  # Set if the caller has to dispatch it. Otherwise it may be gone.
+    is_admitted: bool
     sequence: i64
     changes: i64  # Of the backlog, if that was full.
 
@@ -53,11 +54,11 @@ def admit(draft: Draft, receipt: Receipt) -> i64:
         sync.release(scheduler.admission.lock)
         if outcome == REFUSED:
             py.PyErr_NoMemory()
-        if outcome < _UNUSABLE:
+        if outcome < UNUSABLE:
             return outcome
         if not refuse_deleted(draft):
             break
-        if outcome == _FULL and not stalls.await_change(scheduler, receipt.changes):
+        if outcome == FULL and not stalls.await_change(scheduler, receipt.changes):
             break
     return REFUSED
 
@@ -68,10 +69,10 @@ def try_admit(draft: Draft, parent: Operator | None, receipt: Receipt) -> i64:
     if model.queue.crew.is_sealed:
         return SEALED
     if not is_usable(draft):
-        return _UNUSABLE
+        return UNUSABLE
     if not (backlog.make_room(admission.backlog, 1, model.nbytes) or is_exempt(draft)):
         receipt.changes = admission.backlog.changes.load("relaxed")
-        return _FULL
+        return FULL
     operator = build(scheduler, model, draft.mentions, draft.count, draft.frame_words)
     if operator is None:
         return REFUSED
@@ -89,7 +90,7 @@ def try_admit(draft: Draft, parent: Operator | None, receipt: Receipt) -> i64:
         promise.operator = operator
     backlog.add(admission.backlog, 1, model.nbytes)
     operator.epoch, operator.epoch_number = epochs.join(admission, parent, 1)
-    receipt.sequence = admission.sequence
+    receipt.is_admitted, receipt.sequence = True, admission.sequence
     number(scheduler, operator)
     if draft.title is not None:
         journal.note_push(operator, draft.title)

@@ -63,9 +63,11 @@ def hold(handle: PyObject, signal: Signal) -> None:
 
 @function
 def deallocate_signal_handle(handle: PyObject) -> None:
-    signal = cast(SignalHandle, py.payload_of(handle)).signal
-    if signal is not None:
-        signals.drop(signal)
+    held = cast(SignalHandle, py.payload_of(handle))
+    if held.has_chain:
+        signals.drop_chain(held.signal)
+    elif held.signal is not None:
+        signals.drop(held.signal)
     py.free_carrier(handle)
 
 

@@ -20,11 +20,11 @@ from weftline.engine.core import (
 from weftline.engine.core.queues import NOTHING_READY
 from weftline.engine.core.state import (
     BRIDGE,
-    CALLABLE,
     COMPLETED,
     DROPPED,
     ENDED,
     FINISHED,
+    FOREIGN,
     WAITER,
     WATCHES,
     Chain,
@@ -59,8 +59,8 @@ def finish(operator: Operator, failure: Failure | None, worker: Worker | None) -
     parking.publish_all(ready)
     ended = 1 if worker is None else 1 + worker.untold
     # The epoch cannot drain before the successor ends, so telling it now would only cost a miss.
-    # A native successor is sure to come back here with this worker; a Python one may end elsewhere.
-    returns = successor is not None and successor.kind < CALLABLE and successor.epoch is epoch
+    # A successor of these kinds is sure to come back here with this worker.
+    returns = successor is not None and successor.kind <= FOREIGN and successor.epoch is epoch
     untold = ended if returns else 0
     if worker is not None:
         worker.untold = untold

@@ -7,10 +7,12 @@ from typing import cast
 from weftline.engine.core import owners, poison, sync
 from weftline.engine.core.operators import requests_of
 from weftline.engine.core.state import (
+    BORROWS,
     CANCELLED,
     COMPLETED,
     ENDED,
     FAILED,
+    LENDS,
     READS,
     SKIPPED,
     STARTED,
@@ -82,7 +84,9 @@ def create(operator: Operator) -> Failure:
     """The caller fills in the cause, and hands the failure to `settle`."""
     failure = allocate(operator)
     name_after(failure, operator)
-    operator.has_lent_origin = True  # Counting references would need the GIL.
+    failure.borrows_origin = operator.references == BORROWS
+    if not failure.borrows_origin:
+        operator.references = LENDS  # Counting references would need the GIL.
     return failure
 
 

@@ -30,8 +30,9 @@ def take_failure(scheduler: Scheduler, incoming: PyObject) -> Maybe:
         return None
     py.Py_DecRef(handle)
     py.Py_DecRef(parts)
+    scheduler.retirement.news.fetch_add(1, "relaxed")  # Seen by whoever sees the failure gone.
     failure = failures.load("acquire")
-    while failure is not None and not failures.compare_exchange(failure, failure.next, "acquire"):
+    while failure is not None and not failures.compare_exchange(failure, failure.next, "acq_rel"):
         failure = failures.load("acquire")
     if failure is None:
         py.PyDict_DelItem(incoming, handle)
@@ -44,7 +45,8 @@ def take_failure(scheduler: Scheduler, incoming: PyObject) -> Maybe:
     fill(parts, objects, runtime.known.none)
     py.Py_DecRef(failure.error)
     reclaim.outwait_census(scheduler)
-    reclaim.drop_origin(origin)
+    if not failure.borrows_origin:
+        reclaim.drop_origin(origin)
     if inherited is not None:
         poison.drop_failure(inherited)
     return py.retain(runtime.known.none)
@@ -74,6 +76,7 @@ def attach_record(failure: Failure, record: PyObject) -> PyObject:
 @function
 def report(scheduler: Scheduler, failure: Failure) -> None:
     """Lift a failure's poison for later pushes. Doing so again changes nothing."""
+    scheduler.retirement.news.fetch_add(1, "seq_cst")
     # Under the lock, every push either has a lower number or comes after the stamp.
     sync.acquire(scheduler.admission.lock)
     failure.reported_at.fetch_min(scheduler.admission.sequence, "relaxed")

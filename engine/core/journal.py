@@ -11,7 +11,6 @@ from typing import cast
 from weftline.engine.core import entries, operators, origins, sync
 from weftline.engine.core.entries import Journal
 from weftline.engine.core.state import (
-    ASYNCHRONOUS,
     KERNEL,
     READS,
     WRITES,
@@ -74,7 +73,7 @@ def note_push(operator: Operator, title: PyObject) -> None:
     runtime = operator.queue.crew.scheduler.runtime
     journal, reads = cast(Journal, runtime.journal), count_variables(operator, READS)
     objects = _BEFORE_VARIABLES + reads + count_variables(operator, WRITES)
-    packed = operator.lane | (operator.kind == ASYNCHRONOUS) << 2 | reads << 3
+    packed = operator.lane | operators.is_asynchronous(operator) << 2 | reads << 3
     packed |= i64(operator.origin.offset) << 32
     number, parent = number_of(operator), running_number(runtime)
     entry = entries.begin(journal, entries.PUSHED, number, packed, parent, 0, objects)

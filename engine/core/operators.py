@@ -6,7 +6,9 @@ from typing import cast
 
 from weftline.engine.core import sync
 from weftline.engine.core.state import (
+    ASYNCHRONOUS,
     CACHE_LINE,
+    FOREIGN_ASYNCHRONOUS,
     Activation,
     Chain,
     Operator,
@@ -22,6 +24,11 @@ from weftline.jit.lowlevel import Inline, Pointer, i64, prefetch, u8
 @function
 def requests_of(operator: Operator) -> Pointer[Inline[Request]]:
     return cast(Pointer[Inline[Request]], cast(Pointer[Inline[Operator]], operator) + 1)
+
+
+@function
+def is_asynchronous(operator: Operator) -> bool:
+    return operator.kind == ASYNCHRONOUS or operator.kind == FOREIGN_ASYNCHRONOUS
 
 
 @function

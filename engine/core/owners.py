@@ -11,6 +11,7 @@ from typing import cast
 
 from weftline.engine.core import mail, operators, poison, signals, sync
 from weftline.engine.core.state import (
+    Activation,
     Failure,
     Letter,
     Operator,
@@ -50,10 +51,14 @@ def join_group(runtime: Runtime, members: i64) -> Owner | None:
         if is_ours and try_join(group, members):
             return group
         group = group.outer
-    group = None if running is None else running.operator.owner
-    if group is not None and is_promise(group):
-        group = group.group
+    group = group_of(running)
     return group if group is not None and try_join(group, members) else None
+
+
+@function
+def group_of(running: Activation | None) -> Owner | None:
+    owner = None if running is None else running.operator.owner
+    return owner.group if owner is not None and is_promise(owner) else owner
 
 
 @function

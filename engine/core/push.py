@@ -69,12 +69,7 @@ def push_as(
     verb: i64, engine: PyObject, passed: Pointer[Maybe], count: i64, keywords: Maybe
 ) -> Maybe:
     scheduler = scheduler_of(engine)
-    runtime, given, draft, receipt = (
-        scheduler.runtime,
-        stack(Parameters),
-        stack(Draft),
-        stack(Receipt),
-    )
+    runtime, given, draft = scheduler.runtime, stack(Parameters), stack(Draft)
     drafts.begin(draft, scheduler, stack_array(Inline[Mention], MENTIONS_ON_STACK))
     draft.operator.kind = u8(ASYNCHRONOUS if verb == _PUSH_ASYNC else CALLABLE)
     draft.deletes, draft.frame = verb == _DELETE, stack_array(i64, MAX_WORDS)
@@ -85,8 +80,19 @@ def push_as(
         and parameters.read(draft, given)
         and (promise is None or prepare_promise(draft, promise))
         and origins.note(runtime, draft.operator.origin, verb >= _DELETE)
-        and route(draft, given)
-        and (not runtime.is_cancelling or refusals.is_spared(runtime, draft.operator.runs_always))
+    )
+    if going:
+        return push_draft(draft, given, promise, stack(Receipt))
+    drafts.end(draft, False)
+    return None
+
+
+@function
+def push_draft(draft: Draft, given: Parameters, promise: Owner | None, receipt: Receipt) -> Maybe:
+    """This ends the draft. Of `given` it needs only the device and the lane."""
+    scheduler, runtime = draft.scheduler, draft.scheduler.runtime
+    going = route(draft, given) and (
+        not runtime.is_cancelling or refusals.is_spared(runtime, draft.operator.runs_always)
     )
     if going and runtime.has_captures:
         graph = py.call(runtime.capturing, None)

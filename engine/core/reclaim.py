@@ -11,9 +11,13 @@ from typing import cast
 
 from weftline.engine.core import arena, backlog, contexts, leftovers, operators, sync
 from weftline.engine.core.state import (
+    BORROWERS_STACK,
+    BORROWS,
     FINISHED,
+    OWNS,
     RETIRED_STACKS,
     WAITER,
+    WORKERS_STACKS,
     Admission,
     Operator,
     Origin,
@@ -40,7 +44,9 @@ _SLABS_KEPT_WHILE_IDLE = 1
 
 @function
 def stack_for(scheduler: Scheduler, operator: Operator) -> Retired:
-    return scheduler.retirement.stacks[operator.worker % RETIRED_STACKS]
+    borrows = operator.references == BORROWS
+    number = BORROWERS_STACK if borrows else operator.worker % WORKERS_STACKS
+    return scheduler.retirement.stacks[number]
 
 
 @function
@@ -86,6 +92,17 @@ def collect_from(scheduler: Scheduler, retired: Retired) -> None:
     while operator is not None:
         operator = collect_some(admission, operator)
     sync.swap_thread_local(scheduler.runtime.collecting_key, outer)
+    admission.reclaimers.fetch_add(-1, "release")
+
+
+@function
+def collect_borrowers(scheduler: Scheduler) -> None:
+    """Needs no GIL."""
+    admission, retired = scheduler.admission, scheduler.retirement.stacks[BORROWERS_STACK]
+    admission.reclaimers.fetch_add(1, "relaxed")
+    operator = retired.top.exchange(None, "acq_rel")
+    while operator is not None:
+        operator = collect_some(admission, operator)
     admission.reclaimers.fetch_add(-1, "release")
 
 
@@ -140,7 +157,9 @@ def collect_all(scheduler: Scheduler, deadline: i64) -> None:
 
 @function
 def drop_references(operator: Operator) -> None:
-    if not operator.has_lent_origin:
+    if operator.references == BORROWS:
+        return
+    if operator.references == OWNS:
         drop_origin(operator.origin)
     drop_arguments(operator)
     if operator.probe is not None:
@@ -193,6 +212,7 @@ def free_failures(runtime: Runtime) -> None:
         while failure is not None:
             dead, failure = failure, failure.next
             py.Py_DecRef(dead.record)
+            py.free(dead.message)
             py.free(dead)
 
 

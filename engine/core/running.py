@@ -16,7 +16,15 @@ from weftline.engine.core import (
     reclaim,
     tickets,
 )
-from weftline.engine.core.state import CALLABLE, KERNEL, Activation, Failure, Operator, Worker
+from weftline.engine.core.state import (
+    CALLABLE,
+    FOREIGN,
+    KERNEL,
+    Activation,
+    Failure,
+    Operator,
+    Worker,
+)
 from weftline.jit import cpython as py
 from weftline.jit import function
 from weftline.jit.abi import MAX_RESULTS, Context, Entry, Fault
@@ -24,6 +32,15 @@ from weftline.jit.cpython import Maybe, PyObject
 from weftline.jit.lowlevel import Pointer, i32, i64, prefetch, sizeof, stack
 
 NativeFunction: TypeAlias = Callable[[object], i32]
+ForeignRunner: TypeAlias = Callable[[Operator, Worker | None], Operator | None]
+
+
+@function
+def run_without_gil(operator: Operator, context: Context, worker: Worker | None) -> Operator | None:
+    """Gives the successor to run next."""
+    if operator.kind < FOREIGN:
+        return completion.finish(operator, run_native(operator, context, worker), worker)
+    return cast(ForeignRunner, operator.queue.crew.scheduler.runtime.run_foreign)(operator, worker)
 
 
 @function

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from typing import cast
 
-from weftline.engine.core import forkjoin, guests, inheritance, leftovers, poison, sync
+from weftline.engine.core import forkjoin, guests, inheritance, leftovers, mail, poison, sync
 from weftline.engine.core.state import (
     FIRED,
     PENDING,
     SLEPT_ON,
+    SUBSCRIBED_TO,
     FloatMode,
+    Letter,
     Scheduler,
     Signal,
     Worker,
@@ -17,6 +19,7 @@ from weftline.engine.core.state import (
 from weftline.engine.core.sync import MICROSECOND, MILLISECOND
 from weftline.jit import cpython as py
 from weftline.jit import function
+from weftline.jit.cpython import PyObject
 from weftline.jit.lowlevel import i64, sizeof, stack
 
 # How a wait ended.
@@ -47,10 +50,28 @@ def drop(signal: Signal) -> None:
 
 
 @function
+def drop_chain(signal: Signal | None) -> None:
+    while signal is not None:
+        done, signal = signal, signal.next
+        drop(done)
+
+
+@function
 def fire(signal: Signal) -> None:
-    if signal.state.exchange(FIRED, "acq_rel") == SLEPT_ON:
+    earlier = signal.state.exchange(FIRED, "acq_rel")
+    if earlier == SLEPT_ON:
         sync.unpark(signal.parker)
+    elif earlier == SUBSCRIBED_TO:
+        mail.post(signal.mail, signal.letter)
     drop(signal)
+
+
+@function
+def subscribe(signal: Signal, scheduler: Scheduler, letter: PyObject) -> None:
+    """Have the letter posted when it fires, for a waiter that must not block. Once at most."""
+    signal.letter, signal.mail = cast(Letter, py.payload_of(py.retain(letter))), scheduler.mail
+    if not signal.state.compare_exchange(PENDING, SUBSCRIBED_TO, "acq_rel"):
+        mail.post(signal.mail, signal.letter)
 
 
 @function

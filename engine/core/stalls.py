@@ -39,27 +39,36 @@ def is_exempt(scheduler: Scheduler) -> bool:
 @function
 def await_change(scheduler: Scheduler, seen: i64) -> bool:
     """Until the backlog's count of changes has moved on. If False, an exception is set."""
-    admission, started = scheduler.admission, sync.now()
+    started = sync.now()
     if scheduler.is_shuffled and not let_shuffled_work_run(scheduler, started + _PATIENCE):
         return False
     while True:
         reclaim.collect(scheduler)
         if inheritance.is_interrupted(scheduler):
             return False
-        sync.acquire(admission.lock)
-        if admission.backlog.changes.load("relaxed") == seen and sync.now() > started + _PATIENCE:
-            backlog.extend_credit(admission.backlog)
-        is_short = admission.backlog.count < _SHORT_BACKLOG
-        sync.release(admission.lock)
-        if admission.backlog.changes.load("relaxed") != seen:
+        if has_changed(scheduler, seen, started):
             return True
         thread = py.PyEval_SaveThread()
-        doze(scheduler, seen, started, is_short)
+        doze(scheduler, seen, started)
         py.PyEval_RestoreThread(thread)
 
 
 @function
-def doze(scheduler: Scheduler, seen: i64, started: i64, spins_first: bool) -> None:
+def has_changed(scheduler: Scheduler, seen: i64, started: i64) -> bool:
+    """If it has taken too long, this makes it so by extending credit."""
+    admission = scheduler.admission
+    sync.acquire(admission.lock)
+    if admission.backlog.changes.load("relaxed") == seen and sync.now() > started + _PATIENCE:
+        backlog.extend_credit(admission.backlog)
+    sync.release(admission.lock)
+    return admission.backlog.changes.load("relaxed") != seen
+
+
+@function
+def doze(scheduler: Scheduler, seen: i64, started: i64) -> None:
+    sync.acquire(scheduler.admission.lock)
+    spins_first = scheduler.admission.backlog.count < _SHORT_BACKLOG
+    sync.release(scheduler.admission.lock)
     until = sync.now() + _CHECK_SIGNALS_EVERY
     while sync.now() < until:
         waited = sync.now() - started
@@ -67,8 +76,8 @@ def doze(scheduler: Scheduler, seen: i64, started: i64, spins_first: bool) -> No
             sync.offer_core()
         else:
             sync.nap(min(max(waited // 8, _SHORTEST_NAP), _LONGEST_NAP))
-        has_changed = scheduler.admission.backlog.changes.load("relaxed") != seen
-        if has_changed or reclaim.has_retired(scheduler):
+        has_moved = scheduler.admission.backlog.changes.load("relaxed") != seen
+        if has_moved or reclaim.has_retired(scheduler):
             return
 
 

@@ -28,8 +28,13 @@ EXCLUDES = 4  # Waits for earlier readers too. Every write does, and `wait(write
 IMPLIED = 8  # Guessed from a callable's arguments, so any other mention of the variable wins.
 WATCHES = 16  # A waiter's: it looks at the variable when its turn comes, and never holds it.
 
-# Operator.kind. Those from WAITER on are the engine's own: they run nothing and take no number.
-KERNEL, NATIVE, CALLABLE, ASYNCHRONOUS, WAITER, BRIDGE, RESUMPTION = range(7)
+# Operator.kind. Those before CALLABLE run without the GIL, and FOREIGN ones are the C API's.
+KERNEL, NATIVE, FOREIGN, FOREIGN_ASYNCHRONOUS, CALLABLE, ASYNCHRONOUS = range(6)
+WAITER, BRIDGE, RESUMPTION = range(6, 9)  # The engine's own: they run nothing and take no number.
+
+# Operator.references. It LENDS its origin's to its failure. One that was made without the GIL
+# BORROWS all its objects, its Vars too; `foreign/__init__.py` says who keeps them alive.
+OWNS, LENDS, BORROWS = range(3)
 
 # Operator.stage. A worker and a canceller race to move it on from UNSTARTED. Once it has ENDED its
 # references may be dropped, and once FINISHED no worker will touch it again.
@@ -42,7 +47,9 @@ UNDECIDED, COMPLETED, FAILED, SKIPPED, DROPPED = range(5)
 AUTO, SERIAL, PARALLEL = range(3)
 
 # Signal.state
-PENDING, SLEPT_ON, FIRED = range(3)
+PENDING, SLEPT_ON, SUBSCRIBED_TO, FIRED = range(4)
+
+FIRST_FOREIGN_THREAD = 2**30  # The C API numbers threads from here on. See `Runtime.thread_key`.
 
 SPLIT = -1  # Variable.engine, once the variable stands for others.
 
@@ -127,10 +134,16 @@ class Operator(Struct):
     outcome: u8
     runs_always: bool
     takes_results: bool  # There are Futures among its arguments.
-    has_lent_origin: bool  # Its failure has taken over the origin's references.
+    references: u8
     is_journaled: bool
     is_tainted: Atomic[u8]  # One of its variables had poison, perhaps lifted, when it was granted.
     stage: Atomic[u8]
+
+
+class ForeignCall(Struct):
+    """The frame of a FOREIGN operator. It is continued in `foreign/state.py`."""
+
+    ended: Signal | None  # To fire at its end.
 
 
 class Letter(Struct):
@@ -210,6 +223,7 @@ class Failure(Struct):
     record: Maybe
 
     origin: Inline[Origin]
+    borrows_origin: bool
     sibling: Failure | None  # While cancelling: the next for the same owner.
     last_blamed_by: Atomic[i64]  # The identity of a group.
     owner: Owner | None
@@ -223,12 +237,14 @@ class Failure(Struct):
     inherited: Failure | None  # It read a variable that this failure left without a value.
     fault: Inline[Fault]
     status: i64
+    message: Pointer[u8] | None  # From C. It is freed with the failure.
 
 
 class SignalHandle(Struct):
     """Inside the object by which Python keeps a signal alive."""
 
     signal: Signal | None
+    has_chain: bool  # It also keeps those that follow, of a wait for variables.
 
 
 class Handle(Struct):
@@ -258,6 +274,8 @@ class Signal(Struct):
     state: Atomic[i32]
     references: Atomic[i32]
     parker: object  # Made only if the waiter has to sleep.
+    letter: Letter  # These two are set only if it subscribes instead.
+    mail: Mail
     next: Signal | None  # Of the same wait for variables, or in an owner's list.
     # What it stands for: an owner's members, or the epochs up to this one,
     owner: Owner | None
@@ -420,7 +438,9 @@ class Admission(Struct, align=CACHE_LINE):
     arena: Inline[Arena]
 
 
-RETIRED_STACKS = 8
+WORKERS_STACKS = 8  # Chosen by the worker's number.
+BORROWERS_STACK = WORKERS_STACKS  # This one can be emptied without the GIL.
+RETIRED_STACKS = WORKERS_STACKS + 1
 
 
 class Retired(Struct, align=CACHE_LINE):
@@ -430,8 +450,10 @@ class Retired(Struct, align=CACHE_LINE):
 class Retirement(Struct, align=CACHE_LINE):
     """The workers' side of a scheduler: lock-free stacks, emptied whole or by one thread."""
 
-    stacks: Annotated[Pointer[Inline[Retired]], Length(RETIRED_STACKS)]  # By the worker's number.
+    stacks: Annotated[Pointer[Inline[Retired]], Length(RETIRED_STACKS)]
     failures: Atomic[Failure | None]
+    news: Atomic[i64]  # Grows when Python takes a failure, or reports one.
+    foreign_waits: Atomic[i64]  # Under way without the GIL. See `foreign/waits.py`.
     janitor_state: Atomic[i32]
     janitor_parker: object
 
@@ -517,6 +539,8 @@ class Runtime(Struct):
     is_cancelling: bool  # At exit. See `refusals.is_spared`.
     journal: Journal | None  # From when it is first turned on.
     layout: i64  # Changes when arrays get other variables.
+    foreign_threads: Atomic[i64]  # How many have been numbered.
+    run_foreign: object  # `foreign.calls.run`, which is compiled only for those who use it.
 
     var_type: PyObject
     kernel_type: PyObject

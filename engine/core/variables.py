@@ -147,7 +147,8 @@ def count_write(variable: Variable, changed: Request, change: i32) -> None:
 @function
 def note_poison(granted: Request) -> None:
     """Done while the variable is in this core's cache, so that a clean operator need not look."""
-    if granted.variable.poison.load("relaxed") is not None:
+    # A waiter does not hold the variable, so one that borrows it may have outlived it by now.
+    if not granted.mode & WATCHES and granted.variable.poison.load("relaxed") is not None:
         granted.operator.is_tainted.store(1, "relaxed")
 
 

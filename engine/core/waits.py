@@ -27,6 +27,7 @@ from weftline.engine.core.drafts import MENTIONS_ON_STACK, Draft, Mention
 from weftline.engine.core.push import scheduler_of
 from weftline.engine.core.state import (
     EXCLUDES,
+    OWNS,
     READS,
     SPLIT,
     WAITER,
@@ -35,6 +36,7 @@ from weftline.engine.core.state import (
     Owner,
     Scheduler,
     Signal,
+    SignalHandle,
     Variable,
 )
 from weftline.jit import cpython as py
@@ -77,7 +79,7 @@ def drain(engine: PyObject, passed: Pointer[PyObject], count: i64) -> Maybe:
 
 @function
 def watch_all(scheduler: Scheduler) -> Signal:
-    """Fires when all that was pushed so far has ended. It is for the exit, and is never freed."""
+    """Fires when all that was pushed so far has ended."""
     signal = signals.create()
     epochs.close(scheduler.admission, signal)
     return signal
@@ -120,6 +122,22 @@ def wait(engine: PyObject, passed: Pointer[PyObject], count: i64, keywords: Mayb
 
 
 @function
+def watch(engine: PyObject, passed: Pointer[PyObject], count: i64) -> Maybe:
+    """`(a SignalHandle, write, *vars)`. Like `wait`, but it only gives the handle the signals."""
+    scheduler, draft, first = scheduler_of(engine), stack(Draft), stack(Signal)
+    runtime, handle = scheduler.runtime, cast(SignalHandle, py.payload_of(passed[0]))
+    mode = EXCLUDES if passed[1] is runtime.known.true else READS
+    drafts.begin(draft, scheduler, stack_array(Inline[Mention], MENTIONS_ON_STACK))
+    going = refusals.is_not_capturing(runtime)
+    for position in range(2, count):
+        going = going and drafts.add(draft, passed[position], mode)
+    going = going and check(draft) and start_watching(draft, first)
+    handle.signal, handle.has_chain = first.next, True
+    drafts.end(draft, False)
+    return py.retain(runtime.known.none) if going else None
+
+
+@function
 def check(draft: Draft) -> bool:
     if draft.scheduler.is_closed:
         return refusals.refuse(draft.scheduler.runtime, refusals.CLOSED, None)
@@ -130,7 +148,7 @@ def check(draft: Draft) -> bool:
 def await_variables(draft: Draft, deadline: i64, bulletin: Maybe) -> bool:
     """Gives False with an exception set, which may be the failure that poisons one."""
     scheduler, first = draft.scheduler, stack(Signal)
-    going = settles_soon(draft) or (leave_out_held(draft) and queue_waiters(draft, first))
+    going = settles_soon(draft) or start_watching(draft, first)
     signal = first.next
     while going and signal is not None:
         going = blocking.wait_or_raise(scheduler, signal, deadline)
@@ -141,10 +159,7 @@ def await_variables(draft: Draft, deadline: i64, bulletin: Maybe) -> bool:
         going = leftovers.free_own(scheduler.runtime) and raise_poison(
             scheduler, first.next, bulletin
         )
-    signal = first.next
-    while signal is not None:
-        done, signal = signal, signal.next
-        signals.drop(done)
+    signals.drop_chain(first.next)
     return going
 
 
@@ -170,8 +185,16 @@ def is_settled(mention: Mention) -> bool:
 
 
 @function
+def start_watching(draft: Draft, first: Signal) -> bool:
+    """If False, an exception is set."""
+    return leave_out_held(draft) and (
+        queue_waiters(draft, first) or py.succeeded(py.PyErr_NoMemory())
+    )
+
+
+@function
 def queue_waiters(draft: Draft, first: Signal) -> bool:
-    """One for each variable, since each reports what it finds on its own."""
+    """One for each variable, since each reports what it finds on its own. It may lack memory."""
     scheduler, model, last = draft.scheduler, draft.operator, first
     granted, queued = stack(Chain), True
     model.kind = WAITER
@@ -184,7 +207,8 @@ def queue_waiters(draft: Draft, first: Signal) -> bool:
         if waiter is None:
             queued = False
             break
-        py.Py_IncRef(py.carrier_of(mention.variable))
+        if model.references == OWNS:
+            py.Py_IncRef(py.carrier_of(mention.variable))
         waiter.payload = last.next = signal = signals.create()
         signal.variable, signal.mode, signal.sequence = (
             mention.variable,
@@ -197,8 +221,6 @@ def queue_waiters(draft: Draft, first: Signal) -> bool:
             operators.append(granted, waiter)
     sync.release(scheduler.admission.lock)
     completion.dispatch(scheduler, granted)
-    if not queued:
-        py.PyErr_NoMemory()
     return queued
 
 

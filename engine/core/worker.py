@@ -5,11 +5,13 @@ A loop gives True if its thread stepped down for a returning worker, and False i
 
 from __future__ import annotations
 
+from typing import cast
+
 from weftline.engine.core import (
     blocking,
-    completion,
     forkjoin,
     leftovers,
+    operators,
     parking,
     placement,
     queues,
@@ -23,6 +25,7 @@ from weftline.engine.core.state import (
     ASYNCHRONOUS,
     CALLABLE,
     RESUMPTION,
+    ForeignCall,
     Operator,
     Queue,
     Runtime,
@@ -59,8 +62,7 @@ def serve_native(worker: Worker) -> bool:
         while operator is not None:
             worker.tuning, operator.worker = operator.tuning, i16(worker.number)
             worker.journaled = operator if operator.is_journaled else None
-            failure = running.run_native(operator, context, worker)
-            operator = completion.finish(operator, failure, worker)
+            operator = running.run_without_gil(operator, context, worker)
 
 
 @function
@@ -138,7 +140,7 @@ def run_any(operator: Operator) -> None:
     context = stack(Context)
     context.runner = run_serially
     thread = py.PyEval_SaveThread()
-    completion.finish(operator, running.run_native(operator, context, None), None)
+    running.run_without_gil(operator, context, None)
     py.PyEval_RestoreThread(thread)
 
 
@@ -147,11 +149,14 @@ def run_inline(operator: Operator) -> bool:
     """For a thread that holds the GIL and is no worker. On Ctrl-C, sets it and gives False."""
     if operator.kind == RESUMPTION:
         blocking.step_down(operator)
-    elif operator.kind != ASYNCHRONOUS or not operator.queue.crew.is_naive:
+    elif not (operators.is_asynchronous(operator) and operator.queue.crew.is_naive):
         run_any(operator)
     else:
-        runtime = operator.queue.crew.scheduler.runtime
-        operator.payload = ended = signals.create()
+        runtime, ended = operator.queue.crew.scheduler.runtime, signals.create()
+        if operator.kind == ASYNCHRONOUS:
+            operator.payload = ended
+        else:
+            cast(ForeignCall, operator.payload).ended = ended
         run_any(operator)
         has_ended = await_done(ended, runtime)
         signals.drop(ended)

@@ -82,3 +82,22 @@ def test_a_bad_address_is_refused_and_no_deleter_runs(expected, arguments):
     with pytest.raises(expected, match=next(iter(arguments))):
         Native(**{"address": RETURN_PAYLOAD, "deleter": deleted.append} | arguments)
     assert deleted == []
+
+
+def test_numba_cfuncs_serve_as_function_and_deleter(engine):
+    numba = pytest.importorskip("numba")
+
+    @numba.cfunc("int32(voidptr)")
+    def add_one(payload):
+        numba.carray(payload, 1, numba.int64)[0] += 1
+        return 0
+
+    @numba.cfunc("void(voidptr)")
+    def negate(payload):
+        numba.carray(payload, 1, numba.int64)[0] *= -1
+
+    cell, var = (ctypes.c_int64 * 1)(), Var()
+    engine.push(Native(add_one.address, cell), writes=[var])
+    engine.push(Native(add_one, cell, deleter=negate), writes=[var])
+    engine.waitall(TIMEOUT)
+    assert cell[0] == -2

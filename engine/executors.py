@@ -1,0 +1,103 @@
+"""`Executor`: the engine behind the standard library's interface."""
+
+from __future__ import annotations
+
+import concurrent.futures
+import functools
+import threading
+import weakref
+from collections.abc import Callable, Iterable
+from typing import ParamSpec, TypeVar
+
+from weftline.engine import engines
+from weftline.engine.core.sync import FOREVER
+from weftline.engine.device import Device
+from weftline.engine.engines import Engine
+from weftline.engine.futures import Future
+from weftline.engine.options import check_workers
+
+_Parameters = ParamSpec("_Parameters")
+_Result = TypeVar("_Result")
+
+
+class Executor(concurrent.futures.Executor):
+    """A `concurrent.futures.Executor` whose calls are operators that name no variables.
+
+    They run on `device`'s compute pool, by default that of `cpu(0)` in the default engine. With
+    `max_workers` or an `initializer` it has a pool of its own instead, which `shutdown` ends.
+    """
+
+    __module__ = "weftline.engine"
+
+    def __init__(
+        self,
+        max_workers: int | None = None,
+        thread_name_prefix: str = "",
+        initializer: Callable[..., object] | None = None,
+        initargs: Iterable[object] = (),
+        *,
+        engine: Engine | None = None,
+        device: Device | None = None,
+    ) -> None:
+        if not isinstance(engine, Engine | None):
+            raise TypeError(f"engine must be an Engine or None, got {type(engine).__name__}")
+        if not isinstance(device, Device | None):
+            raise TypeError(f"device must be a device such as engine.cpu(0), got {device!r}")
+        self._engine, self._device = engine or engines.default, device
+        self._unfinished: dict[Future, None] = {}
+        self._lock = threading.RLock()  # Guards the next three.
+        self._submitted = threading.Condition(self._lock)
+        self._submitters: list[int] = []  # Threads that are in `submit`.
+        self._is_shut_down = False
+        self._end_pool: Callable[[], object] = lambda: None
+        if max_workers is not None or thread_name_prefix or initializer is not None:
+            if device is not None:
+                raise ValueError("a device has its own workers, name and initializer")
+            workers = self._engine.settings()["workers"] if max_workers is None else max_workers
+            self._device = Device(
+                thread_name_prefix or "executor",
+                workers=check_workers("max_workers", workers),
+                initializer=None
+                if initializer is None
+                else functools.partial(initializer, *initargs),
+            )
+            self._end_pool = ending = weakref.finalize(self, self._engine._retire, self._device)
+            ending.atexit = False
+
+    def submit(
+        self,
+        fn: Callable[_Parameters, _Result],
+        /,
+        *args: _Parameters.args,
+        **kwargs: _Parameters.kwargs,
+    ) -> concurrent.futures.Future[_Result]:
+        """Schedule `fn(*args, **kwargs)`. The arguments reach it as they are, and order nothing."""
+        call, thread = functools.partial(fn, *args, **kwargs), threading.get_ident()
+        with self._lock:
+            if self._is_shut_down:
+                raise RuntimeError("cannot schedule new futures after shutdown")
+            self._submitters.append(thread)
+        try:  # Without the lock, since the push may wait for calls that submit in turn.
+            future = self._engine.submit(call, device=self._device)
+            self._unfinished[future] = None
+            future.add_done_callback(self._unfinished.pop)
+            return future
+        finally:
+            with self._lock:
+                self._submitters.remove(thread)
+                if self._is_shut_down:
+                    self._submitted.notify_all()
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        """Take no more calls. It raises none of their failures, which stay with their Futures."""
+        with self._lock:
+            self._is_shut_down = True
+            self._submitted.wait_for(lambda: set(self._submitters) <= {threading.get_ident()})
+        unfinished = [*self._unfinished]
+        for future in unfinished if cancel_futures else ():
+            future.cancel()
+        self._end_pool()
+        if wait and unfinished:
+            for future in unfinished:
+                future._wait(FOREVER)
+            self._engine._courier.deliver(patiently=True)
