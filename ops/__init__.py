@@ -12,7 +12,8 @@ from weftline.ops import declaration as _declaration
 from weftline.ops import methods as _methods
 from weftline.ops import operators as _operators
 from weftline.ops.custom import Custom, CustomOp, CustomOpProp, register
-from weftline.ops.exchange import array, from_dlpack, from_numpy
+from weftline.ops.dlpack import from_dlpack
+from weftline.ops.exchange import array, from_numpy
 from weftline.ops.graph.functions import compile
 from weftline.ops.ndarray import NDArray
 from weftline.ops.storage import empty_pool, memory_stats

@@ -1,4 +1,4 @@
-"""Arrays to and from NumPy, and anything else that speaks DLPack."""
+"""Arrays to and from NumPy."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from weftline import ops
 from weftline.engine import Device, Var, vars_of
-from weftline.ops import compiled, contexts, layouts, storage
+from weftline.ops import compiled, contexts, layouts, loans, storage
 from weftline.ops.layouts import FLOAT32, DType, Layout, as_device, as_dtype
 
 if TYPE_CHECKING:
@@ -79,18 +79,8 @@ def from_numpy(a: NumPyArray) -> NDArray:
     repeats = any(n > 1 and not stride for n, stride in zip(a.shape, a.strides, strict=True))
     is_writable = a.flags.writeable and not (repeats and a.size)
     layout = layouts.strided(a.shape, a.strides, as_dtype(a.dtype), as_device(None), is_writable)
-    shared: NDArray = compiled.allocate(layout, a, 0, a.nbytes, a.ctypes.data)
+    shared: NDArray = compiled.allocate(layout, loans.holder_for(a), 0, a.nbytes, a.ctypes.data)
     return shared
-
-
-def from_dlpack(a: Any) -> NDArray:
-    """An array that shares the memory of any object with `__dlpack__`, and its variables."""
-    if is_array(a):
-        shared: NDArray = compiled.view(a._layout, 0, a)
-        return shared
-    if not hasattr(a, "__dlpack__"):
-        raise TypeError(f"from_dlpack takes an object with __dlpack__, got {type(a).__name__}")
-    return from_numpy(a if isinstance(a, np.ndarray) else np.from_dlpack(a))
 
 
 def numpy_view(source: NDArray) -> NumPyArray:

@@ -11,14 +11,12 @@ import numpy as np
 from weftline import engine
 from weftline.engine import Device
 from weftline.jit import memory
-from weftline.ops import compiled, contexts, exchange, indexing
+from weftline.ops import compiled, contexts, dlpack, exchange, indexing
 from weftline.ops.autograd import keys, tape, walk
 from weftline.ops.core.tasks import NOT_REPLAYED
 from weftline.ops.exchange import NumPyArray
 from weftline.ops.layouts import DType, Layout, Shape, as_device
 from weftline.ops.operators import copying, creation, shapes
-
-_DLPACK_CPU = 1
 
 
 @final
@@ -195,12 +193,19 @@ class NDArray(compiled.ArrayCarrier):  # type: ignore[misc]
             raise ValueError("NumPy can share an NDArray's memory only through np.from_dlpack")
         return np.array(self._values(), dtype)
 
-    def __dlpack__(self, **options: Any) -> Any:
-        engine.wait(self, write=True)  # The consumer may change it.
-        return self._values().__dlpack__(**options)
+    def __dlpack__(
+        self,
+        *,
+        stream: None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        """Wait for the operators that use it, and give a capsule that shares its memory."""
+        return dlpack.export(self, stream, max_version, dl_device, copy)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return _DLPACK_CPU, 0
+        return dlpack.HOST
 
     @property
     def __engine_var__(self) -> engine.Var | tuple[engine.Var, ...]:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from weftline.engine import hooks
-from weftline.ops import compiled, contexts, mapping
+from weftline.ops import compiled, contexts, loans, mapping
 from weftline.ops.exchange import variables_of
 from weftline.ops.graph import bundling, fusion, placing, pruning
 from weftline.ops.graph.nodes import Buffer, Node, Operand, Ref, buffers_of, changed_by, given_to
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from weftline.ops.ndarray import NDArray
 
 _MOST_BACKWARD_PROGRAMS = 16  # For one trace. Each serves one choice among its outputs.
+_NUMPY_HOLDERS = {np.ndarray, loans.Returned}  # Two of these may have the same variables.
 
 
 class Graph(NamedTuple):
@@ -90,7 +91,7 @@ class Program:
             return False
         slots = [*arrays, *self._start[len(arrays) :]]
         holders = [slots[at]._holder for at in self._given]
-        if np.ndarray not in map(type, holders) and len(set(holders)) == len(holders):
+        if _NUMPY_HOLDERS.isdisjoint(map(type, holders)) and len(set(holders)) == len(holders):
             return False
         counts = collections.Counter(x for at in self._given for x in variables_of(slots[at]))
         return any(counts[each] > 1 for at in self._changed for each in variables_of(slots[at]))

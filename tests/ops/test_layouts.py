@@ -146,7 +146,6 @@ def test_an_output_may_overlap_an_input(overlap, route):
     for _ in range(2):
         ops.add(source, target, out=target)
         np.add(their_source, their_target, out=their_target)
-        ops.waitall()  # An export has variables of its own.
         target[...] = source
         their_target[...] = their_source.copy()
         ops.waitall()
