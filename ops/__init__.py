@@ -7,7 +7,7 @@ import typing as _typing
 
 from weftline import engine as _engine
 from weftline.engine import waitall
-from weftline.ops import autograd, random, sym
+from weftline.ops import autograd, mpi, random, sym
 from weftline.ops import declaration as _declaration
 from weftline.ops import methods as _methods
 from weftline.ops import operators as _operators
@@ -33,6 +33,7 @@ __all__ = [
     "from_dlpack",
     "from_numpy",
     "memory_stats",
+    "mpi",
     "random",
     "register",
     "sym",
