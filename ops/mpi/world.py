@@ -7,6 +7,7 @@ they all go on or all fail, and are in step for the next roll call either way.
 
 from __future__ import annotations
 
+import sys
 import time
 from typing import Any
 
@@ -78,6 +79,7 @@ class World:
     def leave(self) -> None:
         """Make the others' later collectives fail, which would otherwise wait for ever."""
         if self._unfinished is not None:
+            print("weftline: aborting the job, since a collective was interrupted", file=sys.stderr)
             self.mpi.COMM_WORLD.Abort(1)  # No other word can reach them.
         self.answer(LEAVING)
 

@@ -259,6 +259,7 @@ def main():
             assert mpi.allreduce(own()).tolist() == [TOTAL] * 2
         except BaseException:
             print(f"rank {RANK}: {traceback.format_exc()}", file=sys.stderr, flush=True)
+            time.sleep(1)  # Or the abort could overtake the traceback.
             MPI.COMM_WORLD.Abort(1)
     sys.stdout.write(f"{RANK} of {SIZE} passed\n")
 

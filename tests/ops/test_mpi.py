@@ -105,10 +105,11 @@ def test_a_rank_that_raises_still_answers_its_queued_collectives():
 
 
 @needs_mpi
-def test_a_rank_that_was_interrupted_in_a_roll_call_aborts_the_job_at_exit():
+def test_a_rank_that_was_interrupted_in_a_roll_call_aborts_the_job_at_exit(tmp_path):
+    log = tmp_path / "log"  # An abort can overtake the output that mpiexec is forwarding.
     job = run_job(
         2,
-        """
+        f"""
         import time
         from mpi4py import MPI
 
@@ -123,11 +124,12 @@ def test_a_rank_that_was_interrupted_in_a_roll_call_aborts_the_job_at_exit():
             try:
                 mpi.allreduce(ops.array([1])).wait_to_read()
             except (engine.OperatorError, KeyboardInterrupt) as error:
-                print(error.__cause__, flush=True)
+                with open({str(log)!r}, "w") as file:
+                    print(error.__cause__, file=file)
         """,
         succeeds=False,
     )
-    assert "out of step" in job.stdout
+    assert "out of step" in log.read_text()
     assert "timed out" not in (job.stdout + job.stderr).lower()
 
 
