@@ -7,12 +7,13 @@ import typing as _typing
 
 from weftline import engine as _engine
 from weftline.engine import waitall
-from weftline.ops import autograd, random, sym
+from weftline.ops import autograd, mpi, random, sym
 from weftline.ops import declaration as _declaration
 from weftline.ops import methods as _methods
 from weftline.ops import operators as _operators
 from weftline.ops.custom import Custom, CustomOp, CustomOpProp, register
-from weftline.ops.exchange import array, from_dlpack, from_numpy
+from weftline.ops.dlpack import from_dlpack
+from weftline.ops.exchange import array, from_numpy
 from weftline.ops.graph.functions import compile
 from weftline.ops.ndarray import NDArray
 from weftline.ops.storage import empty_pool, memory_stats
@@ -32,6 +33,7 @@ __all__ = [
     "from_dlpack",
     "from_numpy",
     "memory_stats",
+    "mpi",
     "random",
     "register",
     "sym",
