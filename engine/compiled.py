@@ -38,7 +38,7 @@ library = Library(
     [
         *(push.push, push.push_async, push.push_deletion, push.push_promised),
         *(waits.drain, waits.wait, waits.await_owner, signals.wait),
-        *(waits.watch, owners.watch, signals.subscribe),
+        *(waits.watch, owners.watch, owners.observe, owners.close_promise, signals.subscribe),
         *(worker.serve_native, worker.serve_callables, worker.serve_shuffled),
         *(worker.run_one_queued, tickets.call_done),
         *(reclaim.serve_as_janitor, reclaim.dismiss_janitor, reclaim.collect),
@@ -94,6 +94,8 @@ ask_to_resume = library.callable(blocking.ask_to_resume)
 await_place = library.callable(blocking.await_place)
 take_census = library.callable(census.take)
 close_group = library.callable(owners.close)
+observe = library.callable(owners.observe)
+close_promise = library.callable(owners.close_promise)
 is_over = library.callable(owners.is_over)
 cancel_all = library.callable(cancellation.cancel_all)
 cancel_promised = library.callable(cancellation.cancel_promised)

@@ -40,23 +40,20 @@ class Courier:
         self._taking = threading.RLock()
         self._inbox: dict[Letter, Letter] = {}
         self._thread: dict[int, threading.Thread] = {}
-        self._is_dismissed = False
+        self._is_dismissed = self.is_on_duty = False
 
     def start(self) -> None:
-        if not (self._thread or self._is_dismissed):
+        if not (self.is_on_duty or self._is_dismissed):
             engine = memory.object_at(self._scheduler.engine)
             try:
                 threads.fill_post(self._thread, 0, "weftline-courier", self._serve, engine)
+                self.is_on_duty = not self._is_dismissed
             except RuntimeError:
                 if threads.can_start():
                     raise
 
-    @property
-    def is_on_duty(self) -> bool:
-        return bool(self._thread) and not self._is_dismissed
-
     def dismiss(self) -> None:
-        self._is_dismissed = True
+        self._is_dismissed, self.is_on_duty = True, False
         self._ring()
         threads.join_all(self._thread)
 

@@ -20,7 +20,7 @@ from weftline.engine.crews import Crew
 from weftline.engine.dependencies import vars_of
 from weftline.engine.device import Device
 from weftline.engine.errors import EngineError
-from weftline.engine.futures import Future, Promise
+from weftline.engine.futures import Future
 from weftline.engine.groups import Group
 from weftline.engine.ledger import Bulletin, Ledger
 from weftline.engine.native import Native
@@ -146,9 +146,14 @@ class Engine(_Base):  # type: ignore[misc,valid-type]
     ) -> Future:
         """Like `push`, and with its keywords. Returns a Future for what `fn` returns."""
         future = Future(self)
-        self._start_courier()
-        frames.run_detached(self._push_for(future._promise, fn, reads, writes, **keywords))
-        self._start_courier()  # In case another thread has just left naive mode.
+        promise = future._promise
+        arguments = promise.var, promise.returned, promise, fn, reads, writes
+        if self._courier.is_on_duty and self._settings().mode != "naive":
+            self._push_promised(*arguments, **keywords)
+        else:
+            self._start_courier()
+            frames.run_detached(self._push_detached(*arguments, **keywords))
+            self._start_courier()  # In case another thread has just left naive mode.
         return future
 
     def capture(self) -> AbstractContextManager[graphs.Graph]:
@@ -313,20 +318,13 @@ class Engine(_Base):  # type: ignore[misc,valid-type]
         if self._settings().mode != "naive" and not self._scheduler.is_closed:
             self._courier.start()
 
-    def _push_for(
-        self, promise: Promise, /, *arguments: Any, **keywords: Any
-    ) -> Generator[None, None, None]:
+    def _push_detached(self, *arguments: Any, **keywords: Any) -> Generator[None, None, None]:
         """A generator, since a suspended one's frame has no caller.
 
         In naive mode a failure's traceback leads here. If it led on to the frames that hold the
         Future, only the garbage collector could find that this had been dropped.
         """
-        try:
-            self._push_promised(promise, *arguments, **keywords)
-        except BaseException:
-            if not promise._state.operator:
-                self._ledger.owners.discard(promise.address)
-            raise
+        self._push_promised(*arguments, **keywords)
         yield
 
     def _cancel(self, group: int | None) -> None:

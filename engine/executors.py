@@ -9,11 +9,11 @@ import weakref
 from collections.abc import Callable, Iterable
 from typing import ParamSpec, TypeVar
 
-from weftline.engine import engines
+from weftline.engine import compiled, engines
 from weftline.engine.core.sync import FOREVER
 from weftline.engine.device import Device
 from weftline.engine.engines import Engine
-from weftline.engine.futures import Future
+from weftline.engine.futures import Future, Promise
 from weftline.engine.options import check_workers
 
 _Parameters = ParamSpec("_Parameters")
@@ -44,7 +44,7 @@ class Executor(concurrent.futures.Executor):
         if not isinstance(device, Device | None):
             raise TypeError(f"device must be a device such as engine.cpu(0), got {device!r}")
         self._engine, self._device = engine or engines.default, device
-        self._unfinished: dict[Future, None] = {}
+        self._promises: set[weakref.ref[Promise]] = set()  # An operator keeps its own alive.
         self._lock = threading.RLock()  # Guards the next three.
         self._submitted = threading.Condition(self._lock)
         self._submitters: list[int] = []  # Threads that are in `submit`.
@@ -79,8 +79,7 @@ class Executor(concurrent.futures.Executor):
             self._submitters.append(thread)
         try:  # Without the lock, since the push may wait for calls that submit in turn.
             future = self._engine.submit(call, device=self._device)
-            self._unfinished[future] = None
-            future.add_done_callback(self._unfinished.pop)
+            self._promises.add(weakref.ref(future._promise, self._promises.discard))
             return future
         finally:
             with self._lock:
@@ -93,11 +92,13 @@ class Executor(concurrent.futures.Executor):
         with self._lock:
             self._is_shut_down = True
             self._submitted.wait_for(lambda: set(self._submitters) <= {threading.get_ident()})
-        unfinished = [*self._unfinished]
-        for future in unfinished if cancel_futures else ():
-            future.cancel()
+        promises = [promise for each in [*self._promises] if (promise := each()) is not None]
+        unfinished = [x for x in promises if not (x._is_quiet or x.is_inherited)]
+        for promise in unfinished if cancel_futures else ():
+            if not (promise._state.has_started or compiled.is_over(promise.address)):
+                Future._of(promise).cancel()
         self._end_pool()
         if wait and unfinished:
-            for future in unfinished:
-                future._wait(FOREVER)
+            for promise in unfinished:
+                compiled.await_owner(self._engine._address, promise.address, FOREVER)
             self._engine._courier.deliver(patiently=True)

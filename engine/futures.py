@@ -2,6 +2,9 @@
 
 The operator keeps the promise alive, and the promise refers to the Future only weakly, unless that
 has callbacks to run. That is how a dropped Future's failure finds its way to `waitall`.
+
+Most operators succeed before anything has touched their Future's condition. Such a promise is
+quiet: it is never delivered, its Future reads its state from it, and neither makes its locks.
 """
 
 from __future__ import annotations
@@ -9,7 +12,6 @@ from __future__ import annotations
 import collections
 import concurrent.futures
 import contextlib
-import ctypes
 import operator
 import threading
 import weakref
@@ -24,34 +26,63 @@ from weftline.engine.errors import CancelledError, EngineError
 from weftline.engine.ledger import Evidence, Failures
 from weftline.engine.options import in_nanoseconds
 from weftline.engine.records import Record
-from weftline.engine.variables import Var, state_of
+from weftline.engine.variables import Var, empty_var, state_of
 from weftline.jit import memory
+from weftline.jit.cpython import OBJECT_HEADER
+from weftline.jit.variant import Variant
 
 if TYPE_CHECKING:
     from weftline.engine.engines import Engine
 
 _living: set[weakref.ref[Future]] = set()
+_NUMBERS = (int, float)
+_NO_FAILURE: Failures = {}  # Never changed.
 
 
-class Promise(compiled.carrier(Owner, deallocate_owner)):  # type: ignore[misc]
+class _OnDemand:
+    """An attribute that is made when it is first read. Threads that race get the same one."""
+
+    def __init__(self, make: Callable[[Any], object]) -> None:
+        self._make = make
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, instance: object, owner: type) -> Any:
+        return (
+            self
+            if instance is None
+            else vars(instance).setdefault(self._name, self._make(instance))
+        )
+
+
+class _Default(_OnDemand):
+    """An attribute that is worked out each time, until it is set."""
+
+    def __get__(self, instance: object, owner: type) -> Any:
+        return self if instance is None else self._make(instance)
+
+
+class Promise(compiled.carrier(Owner, deallocate_owner, "is_quiet")):  # type: ignore[misc]
     is_promise = True
+    is_inherited = False  # From the parent of this process, whose locks may be held.
+    delivery = _OnDemand(lambda _: threading.RLock())
+    callbacks = _OnDemand(lambda _: collections.deque())  # Each with the Future to give it.
+    _state = _OnDemand(lambda self: memory.payload(Owner, self))
+    _is_settled = False
+    _failure: Failures = _NO_FAILURE
+    _group: ledger.Owner | None = None
 
     def __init__(self, engine: Engine, future: Future) -> None:
-        self.engine = engine
-        self.var = Var("result of submit", empty=True)
-        self.delivery = threading.RLock()
-        self.future = weakref.ref(future)
-        self.is_inherited = False  # From the parent of this process, whose locks may be held.
-        self.callbacks = collections.deque[tuple[Callable[[Any], object], Future]]()
-        self._is_settled = False
-        self._returned: list[Any] = []
-        self._failure: Failures = {}
-        self._group: ledger.Owner | None = None
-        self._state = state = memory.payload(Owner, self)
-        self.address = ctypes.addressof(state)
-        state.members, state.scheduler, state.returned = 1, engine._address, id(self._returned)
-        state.variable = ctypes.addressof(state_of(self.var))
-        engine._ledger.owners.add(self.address)
+        self.engine, self.address = engine, id(self) + OBJECT_HEADER
+        self.var = empty_var()
+        self.var._name = "result of submit"
+        self.returned: list[Any] = []
+        self.stand_behind(future)
+
+    def stand_behind(self, future: Future) -> None:
+        self.future = weakref.ref(future, _living.discard)
+        _living.add(self.future)
 
     def own(self, record: Record, evidence: Evidence) -> None:
         self._failure = {record: evidence}
@@ -73,11 +104,12 @@ class Promise(compiled.carrier(Owner, deallocate_owner)):  # type: ignore[misc]
         return self._failure or (ledger.blamed(self) if self._state.blame else {})
 
     def value(self) -> object:
-        if not self._returned:  # A Native has none.
+        if not self.returned:  # A Native has none.
             return None
-        if self._state.is_kernel:
-            return self._returned[0].conclude(bytes(self._state.context))
-        return self._returned[0]
+        (value,) = self.returned
+        if type(value) is Variant and self._state.is_kernel:
+            return value.conclude(bytes(self._state.context))
+        return value
 
     def settle(self) -> None:
         if not self._is_settled:
@@ -85,7 +117,7 @@ class Promise(compiled.carrier(Owner, deallocate_owner)):  # type: ignore[misc]
             if (future := self.future()) is not None:
                 call_back(Future._settle, future)  # It may have been tampered with.
             self._failure = {}  # Its evidence leads back here.
-            self.engine._ledger.owners.discard(self.address)
+            compiled.close_promise(self.address)
             self._is_settled = True
 
     def deliver(self) -> None:
@@ -101,6 +133,14 @@ class _Condition(threading.Condition):
     __exit__ = property(operator.attrgetter("_lock.__exit__"))
 
 
+def _observing_condition(future: Future) -> _Condition:
+    if not future._promise.is_inherited:
+        compiled.observe(future._promise.address)
+    condition = threading.Condition()
+    condition.__class__ = _Condition
+    return cast(_Condition, condition)
+
+
 @final
 class Future(concurrent.futures.Future[Any]):
     """What `submit` returns. `result()` and `exception()` are engine waits, and report a failure.
@@ -110,17 +150,34 @@ class Future(concurrent.futures.Future[Any]):
 
     __module__ = "weftline.engine"
 
+    _failure: Failures = _NO_FAILURE
+    _cause: BaseException | None = None
+
+    if not TYPE_CHECKING:  # In place of what the standard `__init__` sets.
+        _condition = _OnDemand(_observing_condition)
+        _waiters = _OnDemand(lambda _: [])
+        _state = _Default(lambda self: "FINISHED" if self._promise._is_quiet else "PENDING")
+        _result = _Default(lambda self: self._promise.value())
+        _exception, _done_callbacks = None, ()
+
     def __init__(self, engine: Engine) -> None:
-        super().__init__()
-        self._condition.__class__ = _Condition
         self._promise = Promise(engine, self)
-        self.__engine_var__ = self._promise.var
-        self._failure: Failures = {}
-        self._cause: BaseException | None = None
-        _living.add(weakref.ref(self, _living.discard))
+
+    @classmethod
+    def _of(cls, promise: Promise) -> Future:
+        """A new one if it was dropped."""
+        if (future := promise.future()) is None:
+            future = cls.__new__(cls)
+            future._promise = promise
+            promise.stand_behind(future)
+        return future
+
+    @property
+    def __engine_var__(self) -> Var:
+        return self._promise.var
 
     def __del__(self) -> None:
-        for evidence in getattr(self, "_failure", {}).values():
+        for evidence in self._failure.values():
             if evidence.owner is self._promise and self._cause is not None:
                 evidence.take_back(self._cause)
 
@@ -128,15 +185,17 @@ class Future(concurrent.futures.Future[Any]):
         try:
             if (error := self.exception(timeout)) is not None:
                 raise error
-            return super().result()
+            return self._promise.value() if self._promise._is_quiet else super().result()
         finally:
             del self  # Or the traceback would lead back to the error.
             error = None
 
     def exception(self, timeout: float | None = None) -> BaseException | None:
         capturing.refuse()
-        is_past = isinstance(timeout, int | float) and timeout < 0  # The standard one allows that.
+        is_past = isinstance(timeout, _NUMBERS) and timeout < 0  # The standard one allows that.
         self._wait(in_nanoseconds(0 if is_past else timeout))
+        if self._promise._is_quiet:
+            return None
         if not self._failure or self._promise.is_inherited:
             return super().exception()
         (record,) = self._failure
@@ -150,7 +209,7 @@ class Future(concurrent.futures.Future[Any]):
     def cancel(self) -> bool:
         """Cancel the operator unless it has started, and give whether it is now cancelled."""
         promise = self._promise
-        if promise.is_inherited:
+        if promise._is_quiet or promise.is_inherited:
             return self.cancelled()
         compiled.cancel_promised(promise.engine._address, promise.address)
         if not self.cancelled():
@@ -162,12 +221,14 @@ class Future(concurrent.futures.Future[Any]):
         return True
 
     def cancelled(self) -> bool:
-        return self.done() and super().cancelled()
+        return not self._promise._is_quiet and self.done() and super().cancelled()
 
     def running(self) -> bool:
         return bool(self._promise._state.has_started) and not self.done()
 
     def done(self) -> bool:
+        if self._promise._is_quiet:
+            return True
         if not super().done() and compiled.is_over(self._promise.address):
             self._settle()
         return super().done()
@@ -184,7 +245,8 @@ class Future(concurrent.futures.Future[Any]):
         promise = self._promise
         if not promise.is_inherited:
             compiled.await_owner(promise.engine._address, promise.address, nanoseconds)
-        self._settle()
+        if not promise._is_quiet:
+            self._settle()
 
     def _settle(self) -> None:
         """Take on the outcome of a promise that is over. Several threads may do so at once."""
@@ -196,7 +258,7 @@ class Future(concurrent.futures.Future[Any]):
                 self._take_on(failure)
             if self._state == "CANCELLED":  # A step of its own, which a Ctrl-C may have put off.
                 self.set_running_or_notify_cancel()
-        promise.engine._ledger.owners.discard(promise.address)
+        compiled.close_promise(promise.address)
 
     def _take_on(self, failure: Failures) -> None:
         if not failure:

@@ -15,7 +15,7 @@ from weftline.engine.dependencies import vars_of
 from weftline.engine.device import Device, cpu
 from weftline.engine.naming import Described, Label, described, name_of, owner_scope, wrappers
 from weftline.engine.options import check_integer
-from weftline.engine.variables import Var, parts_of
+from weftline.engine.variables import Var, empty_var, parts_of
 
 if TYPE_CHECKING:
     from weftline.engine.graphs import Graph
@@ -37,10 +37,6 @@ __all__ = [
     "remove_listener",
     "writes_pushed",
 ]
-
-empty_var: Callable[[], Var] = compiled.library.builtins(
-    layers.empty_var, "empty_var", "empty_var()\n--\n\n`Var(empty=True)`, many times faster."
-).bound_to(Var)
 
 capturing: Callable[[], "Graph | None"] = compiled.library.builtins(
     layers.capturing, "capturing", "capturing()\n--\n\nThe graph that this thread records, or None."

@@ -93,13 +93,13 @@ Box: TypeAlias = list[Bulletin]
 class Ledger:
     def __init__(self, scheduler: Any, pools: Pools) -> None:
         self._scheduler = ctypes.addressof(scheduler)
-        self._retirement = scheduler.retirement
+        self._retirement, self._mail = scheduler.retirement, scheduler.mail
         self._pools = pools
         self.lock = threading.RLock()
         self._incoming: dict[object, tuple[Any, ...]] = {}
         self._unreported: Failures = {}
         self._owed: dict[int, Failures] = {}  # By the number of the thread.
-        self.owners: set[int] = set()  # Addresses of those that have yet to look at their blame.
+        self.owners: set[int] = set()  # Addresses of groups that have yet to look at their blame.
         self.bulletin: Box = [[]]  # The latest. The core reads this.
         self._for_foreign_waits: list[
             tuple[int, Bulletin]
@@ -189,7 +189,7 @@ class Ledger:
                 following: Bulletin = []
                 self.bulletin[0].append((record, evidence, following))
                 self.bulletin[0] = following
-                record.remember(evidence.cause, bool(self.owners))
+                record.remember(evidence.cause, bool(self.owners or self._mail.open_promises))
                 self._unreported.pop(record, None)
                 record.was_caught = workers.is_in_operator()
             self._owed.get(threads.current_number(), {}).pop(record, None)

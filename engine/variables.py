@@ -1,8 +1,10 @@
 """`Var`: the token by which operators depend on one another."""
 
+from collections.abc import Callable
 from typing import Any, NoReturn, Self
 
 from weftline.engine import compiled
+from weftline.engine.core import layers
 from weftline.engine.core.state import SPLIT, Variable
 from weftline.engine.core.variables import deallocate_var
 from weftline.jit import memory
@@ -36,7 +38,7 @@ class Var(compiled.carrier(Variable, deallocate_var, "writes_pushed")):  # type:
 
     @property
     def name(self) -> str | None:
-        return getattr(self, "_name", None)  # `hooks.empty_var` leaves it unset.
+        return getattr(self, "_name", None)  # `empty_var` leaves it unset.
 
     @property
     def version(self) -> int:
@@ -54,6 +56,11 @@ class Var(compiled.carrier(Variable, deallocate_var, "writes_pushed")):  # type:
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a Var cannot be copied or pickled: the copy would order nothing")
+
+
+empty_var: Callable[[], Var] = compiled.library.builtins(
+    layers.empty_var, "empty_var", "empty_var()\n--\n\n`Var(empty=True)`, many times faster."
+).bound_to(Var)
 
 
 def state_of(var: Var) -> Any:

@@ -86,8 +86,7 @@ def try_admit(draft: Draft, parent: Operator | None, receipt: Receipt) -> i64:
         probes.adopt(operator, draft.probe)
     promise = owners.promise_of(operator)
     if promise is not None:
-        py.Py_IncRef(py.carrier_of(promise))
-        promise.operator = operator
+        owners.open_promise(promise, operator)
     backlog.add(admission.backlog, 1, model.nbytes)
     operator.epoch, operator.epoch_number = epochs.join(admission, parent, 1)
     receipt.is_admitted, receipt.sequence = True, admission.sequence

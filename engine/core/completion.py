@@ -108,7 +108,7 @@ def let_go(scheduler: Scheduler, operator: Operator, released: Chain) -> None:
         if request.mode and not request.mode & WATCHES:
             variables.release(request, released)
     if operator.owner is not None:
-        owners.leave(operator.owner)
+        owners.leave_after(operator, operator.owner)
     operator.stage.store(FINISHED, "release")
 
 

@@ -11,6 +11,8 @@ from typing import cast
 
 from weftline.engine.core import mail, operators, poison, signals, sync
 from weftline.engine.core.state import (
+    COMPLETED,
+    KEEPS_PROMISE,
     Activation,
     Failure,
     Letter,
@@ -87,6 +89,42 @@ def close(group: Owner) -> None:
 
 
 @function
+def open_promise(promise: Owner, operator: Operator) -> None:
+    """As its operator is admitted."""
+    py.Py_IncRef(py.carrier_of(promise))
+    promise.operator = operator
+    promise.is_open.store(1, "relaxed")
+    operator.queue.crew.scheduler.mail.open_promises.fetch_add(1, "relaxed")
+
+
+@function
+def close_promise(promise: Owner) -> None:
+    """It has looked at its blame, or has none. Doing so again changes nothing."""
+    if promise.is_open.exchange(0, "relaxed"):
+        cast(Scheduler, promise.scheduler).mail.open_promises.fetch_add(-1, "relaxed")
+
+
+@function
+def observe(promise: Owner) -> None:
+    """From here on it is either quiet for good, or sure to be delivered."""
+    sync.acquire(promise.lock)
+    promise.is_observed = True
+    sync.release(promise.lock)
+
+
+@function
+def leave_after(operator: Operator, owner: Owner) -> None:
+    if is_promise(owner) and operator.outcome == COMPLETED:
+        close_promise(owner)
+        sync.acquire(owner.lock)
+        owner.is_quiet = i64(not owner.is_observed)
+        sync.release(owner.lock)
+        if owner.is_quiet:
+            operator.references = KEEPS_PROMISE
+    leave(owner)
+
+
+@function
 def leave(owner: Owner) -> None:
     """Needs no GIL. The owner may be gone afterwards."""
     following = leave_one(owner, 1)
@@ -99,7 +137,7 @@ def leave_one(owner: Owner, members: i64) -> Owner | None:
     """Gives the group of a promise that this ended."""
     if owner.members.fetch_add(-members, "acq_rel") != members:
         return None
-    scheduler, group = owner.scheduler, owner.group
+    scheduler, group = None if owner.is_quiet else owner.scheduler, owner.group
     sync.acquire(owner.lock)
     signal, owner.signals, owner.is_over = owner.signals, None, True
     sync.release(owner.lock)

@@ -32,6 +32,7 @@ from weftline.engine.core.state import (
     Owner,
     Queue,
     Scheduler,
+    Variable,
 )
 from weftline.jit import cpython as py
 from weftline.jit import function
@@ -60,8 +61,12 @@ def push_deletion(engine: PyObject, passed: Pointer[Maybe], count: i64, keywords
 
 @function
 def push_promised(engine: PyObject, passed: Pointer[Maybe], count: i64, keywords: Maybe) -> Maybe:
-    """Like `push`, with a new promise before the other arguments. `Engine.submit` calls it."""
-    return push_as(_SUBMIT, engine, passed + 1, count - 1, keywords)
+    """Like `push`, after a new promise's Var, its list for results, and itself. For `submit`."""
+    promise = cast(Owner, py.payload_of(cast(PyObject, passed[2])))
+    promise.variable = cast(Variable, py.payload_of(cast(PyObject, passed[0])))
+    promise.scheduler, promise.returned = scheduler_of(engine), cast(PyObject, passed[1])
+    promise.members.store(1, "relaxed")
+    return push_as(_SUBMIT, engine, passed + 3, count - 3, keywords)
 
 
 @function

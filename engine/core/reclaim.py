@@ -14,7 +14,8 @@ from weftline.engine.core.state import (
     BORROWERS_STACK,
     BORROWS,
     FINISHED,
-    OWNS,
+    KEEPS_PROMISE,
+    LENDS,
     RETIRED_STACKS,
     WAITER,
     WORKERS_STACKS,
@@ -159,8 +160,10 @@ def collect_all(scheduler: Scheduler, deadline: i64) -> None:
 def drop_references(operator: Operator) -> None:
     if operator.references == BORROWS:
         return
-    if operator.references == OWNS:
+    if operator.references != LENDS:
         drop_origin(operator.origin)
+    if operator.references == KEEPS_PROMISE:
+        py.Py_DecRef(py.carrier_of(operator.owner))
     drop_arguments(operator)
     if operator.probe is not None:
         py.Py_DecRef(py.carrier_of(operator.probe))

@@ -34,7 +34,8 @@ WAITER, BRIDGE, RESUMPTION = range(6, 9)  # The engine's own: they run nothing a
 
 # Operator.references. It LENDS its origin's to its failure. One that was made without the GIL
 # BORROWS all its objects, its Vars too; `foreign/__init__.py` says who keeps them alive.
-OWNS, LENDS, BORROWS = range(3)
+# One that KEEPS_PROMISE owns that too, since it was not handed to the mail.
+OWNS, LENDS, BORROWS, KEEPS_PROMISE = range(4)
 
 # Operator.stage. A worker and a canceller race to move it on from UNSTARTED. Once it has ENDED its
 # references may be dropped, and once FINISHED no worker will touch it again.
@@ -181,7 +182,10 @@ class Owner(Letter):
     outer: Owner | None
     engine: i64  # The identity of the scheduler of its latest push.
 
-    # A promise's. Its operator keeps it alive, and then the mail does.
+    # A promise's. Its operator keeps it alive, and then the mail does unless it is quiet.
+    is_observed: bool  # Its Future has waiters or callbacks, or may have. Under the lock.
+    is_quiet: i64  # It succeeded unobserved, so there is nothing to deliver. Set under the lock.
+    is_open: Atomic[u8]  # It counts in `Mail.open_promises`.
     scheduler: Scheduler | None
     group: Owner | None
     operator: Operator | None  # Valid while it is a member, under the admission lock.
@@ -465,6 +469,7 @@ class Mail(Struct, align=CACHE_LINE):
     collectors: Atomic[i32]  # Threads that are about to empty it.
     is_rung: Atomic[i32]
     bell: object  # A parker.
+    open_promises: Atomic[i64]  # Those that may yet look at their blame.
 
 
 class Lobby(Struct, align=CACHE_LINE):

@@ -143,7 +143,7 @@ def new_owner() -> Owner:
 @function
 def new_promise(rig: Rig) -> Owner:
     promise = new_owner()
-    promise.scheduler = rig.core
+    promise.scheduler, promise.is_observed = rig.core, True
     return promise
 
 
