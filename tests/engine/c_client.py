@@ -15,10 +15,14 @@ _pointer_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char
 )
 
 
-def build(folder):
+def table_in(capsule):
+    return ctypes.c_void_p(_pointer_of(capsule, b"weftline.c_api"))
+
+
+def build(folder, source=SOURCE):
     library = str(folder / "client.so")
     flags = ["-std=c11", "-O1", "-shared", "-fPIC", "-pthread", *STRICT]
-    subprocess.run([shutil.which("gcc"), *flags, SOURCE, "-o", library], check=True)
+    subprocess.run([shutil.which("gcc"), *flags, source, "-o", library], check=True)
     return library
 
 
@@ -26,7 +30,7 @@ class Client:
     def __init__(self, library, capsule):
         self.releasing, self.holding = ctypes.CDLL(library), ctypes.PyDLL(library)
         self.holding.first_var.restype = ctypes.c_void_p
-        assert self.releasing.set_up(ctypes.c_void_p(_pointer_of(capsule, b"weftline.c_api"))) == 0
+        assert self.releasing.set_up(table_in(capsule)) == 0
 
     def foreign(self, name, *, keep_gil=False):
         """On a thread that C starts. With `keep_gil`, that hangs if it wants the GIL."""

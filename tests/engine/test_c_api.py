@@ -312,3 +312,16 @@ def test_the_header_compiles_beside_python_h_as_c_and_as_cpp(compiler):
         "-",
     ]
     subprocess.run(command, input=source, text=True, check=True)
+
+
+def test_the_example_in_the_manual_works(engine, tmp_path):
+    page = (c_client.SOURCE.parents[3] / "docs" / "c-api.md").read_text()
+    source = tmp_path / "example.c"
+    source.write_text(page.partition("```c\n")[2].partition("```")[0])
+    example, array = ctypes.CDLL(c_client.build(tmp_path, source)), np.ones(1)
+    assert example.set_up(c_client.table_in(engine.c_api()))
+    for _ in range(3):
+        assert example.push_twice(ctypes.py_object(array), ctypes.c_void_p(array.ctypes.data)) == OK
+        engine.push(np.add, args=(array, 1, array))
+    engine.wait(array, timeout=TIMEOUT)
+    assert array[0] == 15

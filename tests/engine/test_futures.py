@@ -571,3 +571,14 @@ def test_in_naive_mode_a_future_is_dropped_with_the_frame_that_held_it(naive):
         assert reported_by(naive.waitall) == ["forgotten"]
     finally:
         gc.enable()
+
+
+def test_a_future_that_is_first_watched_as_it_ends_is_seen_to_end(engine):
+    """Until then nothing is delivered for it, so one of the two must notice the other."""
+    for number in range(2000):
+        future, heard = engine.submit(int, args=(number,)), threading.Event()
+        if number % 2:
+            future.add_done_callback(lambda _, heard=heard: heard.set())
+            assert heard.wait(TIMEOUT)
+        assert concurrent.futures.wait([future], TIMEOUT).done == {future}
+        assert (future.result(), future.exception(), future.cancel()) == (number, None, False)

@@ -1,48 +1,53 @@
 """The peers that run Python callables on threads: `ThreadPoolExecutor` and Dask."""
 
-import functools
 import importlib
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor, ThreadPoolExecutor, as_completed
+from functools import partial
 
 from weftline.tools.bench.harness import Entry, Missing, check
 from weftline.tools.cholesky import Step
+
+Work = Callable[[Executor, int], list[None]]
 
 
 def nothing() -> None:
     pass
 
 
-def executor_batch(workers: int, calls: int) -> Entry:
+def in_order(pool: Executor, calls: int) -> list[None]:
     """Submit them all, then wait. It has no dependencies to honour."""
-
-    def work(pool: ThreadPoolExecutor) -> list[None]:
-        futures = [pool.submit(nothing) for _ in range(calls)]
-        futures[-1].result()  # Sleep once, instead of being woken for each.
-        return [future.result() for future in futures]
-
-    return _executor(work, workers, calls)
+    futures = [pool.submit(nothing) for _ in range(calls)]
+    futures[-1].result()  # Sleep once, instead of being woken for each.
+    return [future.result() for future in futures]
 
 
-def executor_round_trips(workers: int, calls: int) -> Entry:
-    return _executor(
-        lambda pool: [pool.submit(nothing).result() for _ in range(calls)], workers, calls
-    )
+def as_they_end(pool: Executor, calls: int) -> list[None]:
+    futures = [pool.submit(nothing) for _ in range(calls)]
+    return [future.result() for future in as_completed(futures)]
 
 
-def _executor(work: Callable[[ThreadPoolExecutor], list[None]], workers: int, calls: int) -> Entry:
-    def take_round(threads: int) -> float:
-        with ThreadPoolExecutor(threads) as pool:
-            list(pool.map(time.sleep, [0.001] * threads))  # Starts the threads.
-            started = time.perf_counter()
-            results = work(pool)
-            seconds = time.perf_counter() - started
-        check("calls finished", len(results), calls)
-        return seconds / calls
+def one_by_one(pool: Executor, calls: int) -> list[None]:
+    return [pool.submit(nothing).result() for _ in range(calls)]
 
-    # Threads that only contend for the GIL can be slower than one.
-    return {f"max_workers={n}": functools.partial(take_round, n) for n in sorted({1, workers})}
+
+def executor_round(work: Work, make: Callable[[], Executor], threads: int, calls: int) -> float:
+    with make() as pool:
+        list(pool.map(time.sleep, [0.001] * threads))  # Starts the threads.
+        started = time.perf_counter()
+        results = work(pool, calls)
+        seconds = time.perf_counter() - started
+    check("calls finished", len(results), calls)
+    return seconds / calls
+
+
+def standard_executor(work: Work, workers: int, calls: int) -> Entry:
+    """With one thread too, since threads that only contend for the GIL can be slower."""
+    return {
+        f"max_workers={n}": partial(executor_round, work, partial(ThreadPoolExecutor, n), n, calls)
+        for n in sorted({1, workers})
+    }
 
 
 def _successor(count: int) -> int:
@@ -90,9 +95,9 @@ def dask_steps(workers: int) -> Callable[[Sequence[Step]], Callable[[], object]]
         for number, (_, function, target, sources) in enumerate(steps):
             key, views = ("step", number), (target, *sources)
             earlier = [spec.TaskRef(writers[at]) for at in {*map(id, views)} if at in writers]
-            graph[key] = spec.Task(key, _call, functools.partial(function, *views), *earlier)
+            graph[key] = spec.Task(key, _call, partial(function, *views), *earlier)
             writers[id(target)] = key
-        return functools.partial(get, graph, [*writers.values()], num_workers=workers)
+        return partial(get, graph, [*writers.values()], num_workers=workers)
 
     return prepare
 

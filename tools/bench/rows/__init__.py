@@ -27,6 +27,7 @@ ROWS = (
     Row("inferred", overhead.inferred),
     Row("callable", overhead.empty_callable),
     Row("round-trip", overhead.round_trip),
+    Row("executor", overhead.executor),
     Row("stencil", busy.stencil),
     Row("chain", busy.chain),
     Row("replay", overhead.replay),

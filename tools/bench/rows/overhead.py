@@ -8,7 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from weftline import jit, profiler
-from weftline.engine import Var
+from weftline.engine import Executor, Var
 from weftline.tools.bench import kernels, loops
 from weftline.tools.bench.gate import gate
 from weftline.tools.bench.harness import Case, Peer, Round, check
@@ -138,10 +138,23 @@ def empty_callable(rig: Rig) -> Cases:
     fewer = _slow_peer_operators(rig)
     for label, chains in _SHAPES.items():
         peers = [
-            Peer("ThreadPoolExecutor", threads.executor_batch(rig.workers, fewer), faster(15)),
+            Peer(
+                "ThreadPoolExecutor",
+                threads.standard_executor(threads.in_order, rig.workers, fewer),
+                faster(15),
+            ),
             Peer("Dask", threads.dask_chains(rig.workers, chains, rig.size(640, quick=64))),
         ]
         yield Case(label, _chains(rig, threads.nothing, chains, _operators(rig)), peers)
+
+
+def executor(rig: Rig) -> Cases:
+    """An empty call through `Executor`, and its result; time for each."""
+    make, calls = functools.partial(Executor, engine=rig.engine), _slow_peer_operators(rig)
+    for work in (threads.in_order, threads.as_they_end, threads.one_by_one):
+        ours = functools.partial(threads.executor_round, work, make, rig.workers, calls)
+        peer = Peer("ThreadPoolExecutor", threads.standard_executor(work, rig.workers, calls))
+        yield Case(work.__name__.replace("_", " "), ours, [peer])
 
 
 def replay(rig: Rig) -> Cases:
@@ -193,7 +206,11 @@ def round_trip(rig: Rig) -> Cases:
         return seconds / count
 
     peers = [
-        Peer("ThreadPoolExecutor", threads.executor_round_trips(rig.workers, fewer), faster(20)),
+        Peer(
+            "ThreadPoolExecutor",
+            threads.standard_executor(threads.one_by_one, rig.workers, fewer),
+            faster(20),
+        ),
         Peer("MXNet", rig.mxnet.round_trips(fewer)),
     ]
     yield Case("push, then wait", take_round, peers)
