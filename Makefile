@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PACKAGES := engine jit ops profiler tools
 
-.PHONY: demo test lint bench tsan clean
+.PHONY: demo test test-dask lint bench tsan clean
 
 demo: $(VENV)/.has-base
 	mkdir -p build
@@ -11,6 +11,10 @@ demo: $(VENV)/.has-base
 
 test: $(VENV)/.has-test
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+
+# Dask's own array tests on our scheduler. ARGS=--stock-scheduler runs them on Dask's, to compare.
+test-dask: $(VENV)/.has-test
+	$(BIN)/python -m pytest -c setup.cfg -p tests.dask_plugin --pyargs dask.array --timeout 600 $(ARGS)
 
 bench: $(VENV)/.has-bench
 	$(BIN)/weftline bench

@@ -6,17 +6,15 @@ which is a task that is not private with the private trees below it, is never sp
 
 1. A depth-first walk from the wanted tasks ranks them all. For a tree that is the answer.
 2. Where a result has several users, the walk would keep it until it reached the last by another
-   route. So the blocks are played through: whatever a block makes ready comes next, and the rank
-   only decides where to make a new start.
+   route. So the blocks are played through. Whatever a block makes ready comes next. When nothing
+   is, a detour heads for the last user of some result, to free it. Failing that, the rank decides
+   where to start anew. (Detours to earlier users too would make a matrix product hold more.)
 3. Idle workers take whatever is ready, however far down the order. `find_gates` holds back the
    leaves that would only pile up in front of a chain.
 """
 
 from weftline.engine.dask.tasks import Tasks
 
-# A result with more users than this to go is not worth a detour. In a matrix product, chasing
-# every user of a chunk would make all the partial products before summing any.
-_FEW_USERS = 2
 _LONGEST_DETOUR = 8  # In blocks. A bound keeps the time linear.
 
 
@@ -121,41 +119,37 @@ class Order:
         users_left = [*map(len, users)]
         is_played = is_private.copy()
 
-        def detour(held: int) -> int | None:
-            """A ready block on the way to one of the last users of a result."""
-            for block in reversed(users[held]):
-                for _ in range(_LONGEST_DETOUR):
-                    if is_played[block] or lacking[block] > 1:
-                        break
-                    if not lacking[block]:
-                        return block
-                    block = next(source for source in inputs[block] if not is_played[source])
+        def detour(block: int) -> int | None:
+            """The ready block that alone holds this one up, if there is one."""
+            for _ in range(_LONGEST_DETOUR):
+                if is_played[block] or lacking[block] > 1:
+                    break
+                if not lacking[block]:
+                    return block
+                block = next(source for source in inputs[block] if not is_played[source])
             return None
 
         played: list[int] = []
         starts = [block for block in reversed(blocks) if not lacking[block]]
         ready: list[int] = []
-        nearly_free: list[int] = []
+        last_users: list[int] = []
         while ready or starts:
             if ready:
                 block = ready.pop()
-            elif not nearly_free:
+            elif not last_users:
                 block = starts.pop()
-            elif users_left[nearly_free[-1]] and (found := detour(nearly_free[-1])) is not None:
+            elif (found := detour(last_users.pop())) is not None:
                 block = found
             else:
-                nearly_free.pop()
                 continue
             if is_played[block]:
                 continue
             is_played[block] = True
             played += walked[begins[block] : ends[block]]
-            if 1 < users_left[block] <= _FEW_USERS:
-                nearly_free.append(block)
             for source in inputs[block]:
                 users_left[source] -= 1
-                if 0 < users_left[source] <= _FEW_USERS:
-                    nearly_free.append(source)
+                if users_left[source] == 1:
+                    last_users += [user for user in users[source] if not is_played[user]]
             for user in users[block]:
                 lacking[user] -= 1
                 if not lacking[user]:

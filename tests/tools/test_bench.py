@@ -144,6 +144,25 @@ def test_dask_gets_the_same_factor(tmp_path):
     assert [case["peers"][0]["median"] > 0 for case in row["cases"]] == [True, True]
 
 
+@pytest.mark.parametrize("row", ["dask-tasks", "dask-chunks", "dask-memory"])
+def test_a_dask_row_measures_both_schedulers_and_catches_a_wrong_one(
+    row, monkeypatch, capsys, tmp_path
+):
+    ours = pytest.importorskip("weftline.engine.dask")
+    assert run("--quick", "--only", row, "--json", tmp_path / "out.json") == 0
+    (saved,) = json.loads((tmp_path / "out.json").read_text())["rows"]
+    assert len(saved["cases"]) >= 5
+    assert all(case["median"] > 0 < case["peers"][0]["median"] for case in saved["cases"])
+
+    def spoil(result):
+        return tuple(map(spoil, result)) if isinstance(result, tuple) else result + 1
+
+    get = ours.get
+    monkeypatch.setattr(ours, "get", lambda *args, **kwargs: spoil(get(*args, **kwargs)))
+    assert run("--quick", "--only", row) == 1
+    assert f"{row} failed: wrong result: Weftline" in capsys.readouterr().out
+
+
 @pytest.mark.parametrize("spoilt", [0, np.nan])
 @pytest.mark.parametrize("build", [*loops.USER_LOOPS.values(), loops.costly_problem])
 def test_one_wrong_element_is_caught(build, spoilt):

@@ -13,6 +13,7 @@ from weftline.tools.bench.rig import Row
 from weftline.tools.bench.rows import (
     arrays,
     busy,
+    dask,
     factorisation,
     graphs,
     overhead,
@@ -31,6 +32,9 @@ ROWS = (
     Row("chain", busy.chain),
     Row("replay", overhead.replay),
     Row("cholesky", factorisation.tiled_cholesky),
+    Row("dask-tasks", dask.tiny_tasks),
+    Row("dask-chunks", dask.large_chunks),
+    Row("dask-memory", dask.peak_memory),
     Row("memory", process.memory),
     Row("start-up", process.start_up),
     Row("tuner", parallel.tuning, shows_worst=True),
