@@ -29,8 +29,16 @@ def pytest_configure(config):
 
 
 def pytest_collection_modifyitems(config, items):
+    """Leaves out the network, and makes up for test settings that Dask does not install."""
     config.hook.pytest_deselected(items=[x for x in items if x.get_closest_marker("network")])
     items[:] = [x for x in items if not x.get_closest_marker("network")]
+    for item in items:
+        if item.get_closest_marker("array_expr"):
+            item.add_marker(pytest.mark.skip("needs Dask's array.query-planning setting"))
+        elif "mocker" in item.fixturenames and not config.pluginmanager.hasplugin("pytest_mock"):
+            item.add_marker(pytest.mark.skip("needs pytest-mock"))
+        elif item.name == "test_nanquantile_all_nan":  # It expects a warning to be raised.
+            item.add_marker(pytest.mark.filterwarnings("error::RuntimeWarning"))
 
 
 def pytest_terminal_summary(terminalreporter):

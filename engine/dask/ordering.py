@@ -111,11 +111,13 @@ class Order:
             if not is_private[task]:
                 begins[task], ends[task], begin = begin, end, end
         users, lacking = self._tasks.users, [0] * size
+        lacked = [0] * size  # The sum of the inputs that a block lacks, which names the last one.
         for block in blocks:
             if len(users[block]) > 1:
                 users[block].sort(key=ends.__getitem__, reverse=True)
             for user in users[block]:
                 lacking[user] += 1
+                lacked[user] += block
         users_left = [*map(len, users)]
         is_played = is_private.copy()
 
@@ -126,21 +128,23 @@ class Order:
                     break
                 if not lacking[block]:
                     return block
-                block = next(source for source in inputs[block] if not is_played[source])
+                block = lacked[block]
             return None
 
         played: list[int] = []
         starts = [block for block in reversed(blocks) if not lacking[block]]
         ready: list[int] = []
         last_users: list[int] = []
+        goal = None
         while ready or starts:
             if ready:
                 block = ready.pop()
             elif not last_users:
                 block = starts.pop()
-            elif (found := detour(last_users.pop())) is not None:
+            elif (found := detour(goal := last_users.pop())) is not None:
                 block = found
             else:
+                goal = None
                 continue
             if is_played[block]:
                 continue
@@ -152,6 +156,10 @@ class Order:
                     last_users += [user for user in users[source] if not is_played[user]]
             for user in users[block]:
                 lacking[user] -= 1
+                lacked[user] -= block
                 if not lacking[user]:
                     ready.append(user)
+            if goal is not None and not lacking[goal]:  # Ahead of the others, which free nothing.
+                ready.append(goal)
+                goal = None
         return played
