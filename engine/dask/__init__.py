@@ -1,8 +1,8 @@
 """A Dask scheduler, as in `x.compute(scheduler=get)`. See docs/dask.md.
 
-`tasks.py` finds what a graph needs, `ordering.py` puts that in an order that holds little memory,
-`running.py` pushes it and `observing.py` serves Dask's callbacks. They use only the engine's public
-names.
+`scheduler.py` has `get`. `nodes.py` reads a graph, `tasks.py` finds the part that is needed,
+`ordering.py` puts that in an order that holds little memory, `running.py` pushes it and
+`observing.py` serves Dask's callbacks. They use only the engine's public names.
 """
 
 try:

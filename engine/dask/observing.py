@@ -4,8 +4,9 @@ import threading
 from collections.abc import Callable, Iterable, MutableMapping, Sequence
 from typing import Any, NamedTuple
 
+from weftline.engine.dask.nodes import Key, Nodes
 from weftline.engine.dask.running import Run
-from weftline.engine.dask.tasks import Key, Nodes, Tasks
+from weftline.engine.dask.tasks import Tasks
 
 
 class Callbacks(NamedTuple):

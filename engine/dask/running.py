@@ -5,8 +5,9 @@ from collections.abc import Callable, MutableMapping
 from typing import Any
 
 from weftline import engine
+from weftline.engine.dask.nodes import Key
 from weftline.engine.dask.ordering import Order
-from weftline.engine.dask.tasks import Key, Tasks
+from weftline.engine.dask.tasks import Tasks
 
 # The priority that the tasks of the enclosing call stay below, if this is inside a task.
 _ceiling: contextvars.ContextVar[int] = contextvars.ContextVar("weftline.dask.ceiling")

@@ -7,15 +7,14 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMappin
 from typing import Any
 
 from dask import config
-from dask._task_spec import convert_legacy_graph
 from dask.callbacks import Callback, local_callbacks, normalize_callback
-from dask.utils import ensure_dict
 
 from weftline import engine as default_engine
 from weftline.engine import Device, Engine
+from weftline.engine.dask.nodes import Key, Nodes, dask_nodes, graph_of, quick_nodes
 from weftline.engine.dask.observing import Callbacks, ObservedRun
 from weftline.engine.dask.running import Run
-from weftline.engine.dask.tasks import Key, Nodes, Tasks
+from weftline.engine.dask.tasks import Tasks
 
 
 def get(
@@ -49,14 +48,14 @@ def get(
         if run.failures:
             _raise_failure(run, reruns)
 
-    graph, wanted = _nodes_of(dsk), [*_flattened(keys)]
+    graph, wanted = graph_of(dsk), [*_flattened(keys)]
     values = {} if cache is None else cache
     try:
         with _callbacks_in_force(callbacks) as observers:
             if observers or cache is not None:
-                _observe(finish, graph, wanted, values, observers)
+                _observe(finish, dask_nodes(graph), wanted, values, observers)
             else:
-                finish(Run(Tasks(graph, wanted, ()), values))
+                finish(Run(Tasks(quick_nodes(graph), wanted, ()), values))
     except BaseException:
         if cache is None:  # The traceback leads here, and a prompt keeps the last one.
             values.clear()
@@ -80,17 +79,6 @@ def _pool(asked: object, usual: int) -> tuple[Device | None, int]:
 @functools.cache  # A device's threads last as long as the engine.
 def _device_with(workers: int) -> Device:
     return Device("dask", workers, workers=workers)
-
-
-def _nodes_of(dsk: Any) -> Nodes:
-    """A new dict, which callbacks are free to change."""
-    if not isinstance(dsk, Mapping):
-        if not hasattr(dsk, "__dask_graph__"):
-            raise TypeError(f"expected a Dask graph, such as a dict, got {type(dsk).__name__}")
-        dsk = dsk.__dask_graph__()
-    graph = ensure_dict(dsk)
-    nodes: Nodes = convert_legacy_graph(graph, graph)
-    return nodes
 
 
 def _flattened(keys: Any) -> Iterator[Key]:
@@ -133,7 +121,7 @@ def _observe(
                 observer.start(graph)
             started.append(observer)
         # `dask.cache.Cache` has now put bare values in place of the tasks that it remembers.
-        graph.update(convert_legacy_graph(graph, graph))
+        graph.update(dask_nodes(graph))
         run = ObservedRun(Tasks(graph, wanted, values), values, graph, wanted, observers)
         state = run.state
         for observer in observers:

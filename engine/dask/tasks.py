@@ -1,12 +1,11 @@
 """The part of a Dask graph that some keys need, numbered so that planning hashes no keys."""
 
-from collections.abc import Container, Hashable, Iterable, Mapping
-from typing import Any, NoReturn, TypeAlias
+from collections.abc import Container, Iterable, Mapping
+from typing import NoReturn
 
 from dask._task_spec import DataNode
 
-Key: TypeAlias = Hashable
-Nodes: TypeAlias = dict[Key, Any]  # Of Dask's `GraphNode`s.
+from weftline.engine.dask.nodes import Key, Nodes
 
 
 class Tasks:

@@ -83,6 +83,32 @@ def test_tuples_and_task_objects_mix_in_one_graph(get):
     assert graph == before
 
 
+@pytest.mark.parametrize(
+    "argument",
+    [
+        "a",
+        "text",
+        7,
+        7.0,
+        8,
+        True,
+        None,
+        (),
+        ("b", 0),
+        ("b", 1),
+        ("a", 8),
+        ("b", [0]),
+        (abs, 7),
+        ["a"],
+    ],
+    ids=repr,
+)
+def test_a_tuples_argument_means_what_it_does_to_dask(get, argument):
+    graph = {"a": (int, "3"), 7: -4, 1: (str,), ("b", 0): (increment, "a"), "self": "self"}
+    graph["out"] = (lambda *arguments: arguments, argument, "a", argument)
+    assert get(graph, "out") == dask.get(graph, "out")
+
+
 def test_nothing_asked_for_is_nothing_run(get):
     assert get({}, []) == ()
     assert get({"bad": (fail,), "good": (int,)}, "good") == 0
