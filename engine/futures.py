@@ -117,13 +117,17 @@ class Promise(compiled.carrier(Owner, deallocate_owner, "is_quiet")):  # type: i
             if (future := self.future()) is not None:
                 call_back(Future._settle, future)  # It may have been tampered with.
             self._failure = {}  # Its evidence leads back here.
-            compiled.close_promise(self.address)
+            self.close()
             self._is_settled = True
 
+    def close(self) -> None:
+        if self._state.is_open:
+            compiled.close_promise(self.address)
+
     def deliver(self) -> None:
-        with contextlib.suppress(IndexError):  # Another thread has taken the last.
-            while self.callbacks:
-                call_back(*self.callbacks.popleft())
+        while callbacks := vars(self).get("callbacks"):
+            with contextlib.suppress(IndexError):  # Another thread has taken the last.
+                call_back(*callbacks.popleft())
 
 
 class _Condition(threading.Condition):
@@ -133,12 +137,22 @@ class _Condition(threading.Condition):
     __exit__ = property(operator.attrgetter("_lock.__exit__"))
 
 
-def _observing_condition(future: Future) -> _Condition:
-    if not future._promise.is_inherited:
-        compiled.observe(future._promise.address)
-    condition = threading.Condition()
-    condition.__class__ = _Condition
-    return cast(_Condition, condition)
+class _NoCondition(contextlib.nullcontext[None]):
+    """A quiet Future's. Its state never changes, so there is nothing to guard."""
+
+    acquire = release = _at_fork_reinit = bool
+
+
+_NO_CONDITION = _NoCondition()
+
+
+def _observing_condition(future: Future) -> object:
+    promise = future._promise
+    if promise._is_quiet:
+        return _NO_CONDITION
+    if not promise.is_inherited:
+        compiled.observe(promise.address)
+    return _Condition()
 
 
 @final
@@ -185,7 +199,7 @@ class Future(concurrent.futures.Future[Any]):
         try:
             if (error := self.exception(timeout)) is not None:
                 raise error
-            return self._promise.value() if self._promise._is_quiet else super().result()
+            return self._result
         finally:
             del self  # Or the traceback would lead back to the error.
             error = None
@@ -197,7 +211,7 @@ class Future(concurrent.futures.Future[Any]):
         if self._promise._is_quiet:
             return None
         if not self._failure or self._promise.is_inherited:
-            return super().exception()
+            return self._exception if self._state == "FINISHED" else super().exception()
         (record,) = self._failure
         if record.cancelled:
             ledger.raise_all(self._failure, self._promise)
@@ -245,20 +259,20 @@ class Future(concurrent.futures.Future[Any]):
         promise = self._promise
         if not promise.is_inherited:
             compiled.await_owner(promise.engine._address, promise.address, nanoseconds)
-        if not promise._is_quiet:
+        if not (promise._is_quiet or promise._is_settled):
             self._settle()
 
     def _settle(self) -> None:
         """Take on the outcome of a promise that is over. Several threads may do so at once."""
         promise = self._promise
         # If another thread settles it first this may come out empty, but is then not used.
-        failure = {} if super().done() else promise.failure()
+        failure = promise.failure() if self._state == "PENDING" else {}
         with self._condition:
-            if not super().done():
+            if self._state == "PENDING":
                 self._take_on(failure)
             if self._state == "CANCELLED":  # A step of its own, which a Ctrl-C may have put off.
                 self.set_running_or_notify_cancel()
-        compiled.close_promise(promise.address)
+        promise.close()
 
     def _take_on(self, failure: Failures) -> None:
         if not failure:
