@@ -36,6 +36,7 @@ if TYPE_CHECKING:
 
 _living: set[weakref.ref[Future]] = set()
 _NUMBERS = (int, float)
+_UNSETTLED = ("PENDING", "RUNNING")
 _NO_FAILURE: Failures = {}  # Never changed.
 
 
@@ -266,9 +267,9 @@ class Future(concurrent.futures.Future[Any]):
         """Take on the outcome of a promise that is over. Several threads may do so at once."""
         promise = self._promise
         # If another thread settles it first this may come out empty, but is then not used.
-        failure = promise.failure() if self._state == "PENDING" else {}
+        failure = promise.failure() if self._state in _UNSETTLED else {}
         with self._condition:
-            if self._state == "PENDING":
+            if self._state in _UNSETTLED:
                 self._take_on(failure)
             if self._state == "CANCELLED":  # A step of its own, which a Ctrl-C may have put off.
                 self.set_running_or_notify_cancel()
