@@ -56,6 +56,12 @@ _REFUSALS: dict[int, tuple[type[Exception], str]] = {
     refusals.CLOSED: (EngineError, "the engine is closed"),
     refusals.EXITING: (CancelledError, "the process is exiting, and its work has been cancelled"),
     refusals.FORKED: (EngineError, waiting.FORKED),
+    refusals.ON_A_GPU: (ValueError, "this kernel's arrays are on {0}, so it can run only there"),
+    refusals.ON_THE_HOST: (
+        ValueError,
+        "this kernel's arrays are on the host, so it cannot run on {0}; "
+        "give it ops.array(a, device={0})",
+    ),
     refusals.WAITS_FOR_ITSELF: (
         DeadlockError,
         "an operator cannot wait for all of its engine's work, which includes itself",

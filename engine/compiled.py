@@ -125,12 +125,12 @@ set_thread_local = memory.python_function(
 )
 
 
-def _new_thread_local() -> int:
+def new_thread_local() -> int:
     key: int = memory.python_function("PyThread_tss_alloc", ctypes.c_void_p)()
     if memory.python_function("PyThread_tss_create", ctypes.c_int, ctypes.c_void_p)(key) != 0:
         raise OSError("this process has run out of thread-local keys")
     return key
 
 
-runtime.thread_key, runtime.operator_key = _new_thread_local(), _new_thread_local()
-runtime.collecting_key = _new_thread_local()
+runtime.thread_key, runtime.operator_key = new_thread_local(), new_thread_local()
+runtime.collecting_key = new_thread_local()

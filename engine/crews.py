@@ -11,7 +11,7 @@ import itertools
 import queue
 import threading
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from weftline.engine import compiled, threads, workers
 from weftline.engine.core import state
@@ -19,6 +19,9 @@ from weftline.engine.core.queues import NOTHING_READY
 from weftline.engine.device import Device
 from weftline.engine.options import TUNINGS, Options
 from weftline.jit import memory
+
+if TYPE_CHECKING:
+    from weftline.engine.cuda.cards import Stream
 
 _TIME_IN_RESERVE = 1.0  # Seconds.
 
@@ -45,6 +48,7 @@ class Crew:
         crew.scheduler, crew.size = ctypes.addressof(scheduler), len(duty.numbers)
         crew.tuning, crew.cores = TUNINGS.index(options.tuning), options.cores
         crew.thread_limit = options.thread_limit
+        crew.is_gpu = duty.device.kind == "gpu"
         crew.is_inline = crew.is_naive = options.mode == "naive"
         self._is_staffed = False
         self._reserve: list[threading.Lock] = []  # Each is held, and a thread waits for it.
@@ -93,11 +97,19 @@ class Crew:
         _this_thread.crew = self
         worker = memory.allocate(state.Worker)
         worker.queue, worker.number, worker.is_prepared = self.address, number, is_prepared
-        while self.duty.loop(ctypes.byref(worker)):
-            if not self._wait_in_reserve():
-                del self.threads[number]
-                break
+        with self._equipment(number, is_prepared):
+            while self.duty.loop(ctypes.byref(worker)):
+                if not self._wait_in_reserve():
+                    del self.threads[number]
+                    break
         _this_thread.crew = None
+
+    def _equipment(self, number: int, is_prepared: bool) -> contextlib.AbstractContextManager[None]:
+        if not (self.state.is_gpu and is_prepared):
+            return contextlib.nullcontext()
+        launches = self.duty.loop is compiled.serve_native
+        stream: Stream = workers.state_for(self.duty.device)
+        return stream.serving(f"{self.name_of(number)}-lander" if launches else None)
 
     def _wait_in_reserve(self) -> bool:
         """Gives whether it was called."""

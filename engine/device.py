@@ -5,9 +5,11 @@ import weakref
 from collections.abc import Callable
 from typing import Any, Self, final
 
+from weftline.engine import cuda
 from weftline.engine.options import check_integer, check_workers
 
 _BUILT_IN_KINDS = ("cpu", "gpu")
+_GPU_COPY_WORKERS = 2  # One for each direction.
 
 
 @final
@@ -90,6 +92,9 @@ def _make(kind: str, index: int, workers: int | None, copy_workers: int) -> Devi
     device = object.__new__(Device)
     device._kind, device._index, device._initializer = kind, index, None
     device._workers, device._copy_workers = workers, copy_workers
+    if kind == "gpu":
+        device._copy_workers = _GPU_COPY_WORKERS
+        device._initializer = lambda: cuda.card(index).open_stream()
     return device
 
 
@@ -116,10 +121,10 @@ def cpu(index: int = 0) -> Device:
 
 
 def gpu(index: int = 0) -> Device:
-    """A GPU device. There is no GPU back end, so a push to one raises."""
+    """An NVIDIA card, as the driver numbers them. If it is absent, a push to it raises."""
     return _built_in("gpu", index)
 
 
 def devices() -> list[Device]:
-    """One device for each piece of hardware that can run operators."""
-    return [cpu(0)]
+    """One device for each piece of hardware that can run operators. This starts CUDA, if any."""
+    return [cpu(0), *map(gpu, cuda.usable())]

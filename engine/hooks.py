@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
-from weftline.engine import compiled, journal
+from weftline.engine import compiled, cuda, journal
 from weftline.engine.core import layers
 from weftline.engine.couriers import call_back
 from weftline.engine.dependencies import vars_of
@@ -16,6 +16,7 @@ from weftline.engine.device import Device, cpu
 from weftline.engine.naming import Described, Label, described, name_of, owner_scope, wrappers
 from weftline.engine.options import check_integer
 from weftline.engine.variables import Var, empty_var, parts_of
+from weftline.jit.gpus import Card
 
 if TYPE_CHECKING:
     from weftline.engine.graphs import Graph
@@ -27,6 +28,7 @@ __all__ = [
     "OperatorEvent",
     "add_listener",
     "capturing",
+    "card_of",
     "current_scope",
     "described",
     "empty_var",
@@ -41,6 +43,13 @@ __all__ = [
 capturing: Callable[[], "Graph | None"] = compiled.library.builtins(
     layers.capturing, "capturing", "capturing()\n--\n\nThe graph that this thread records, or None."
 ).bound_to(ctypes.addressof(compiled.runtime))
+
+
+def card_of(device: Device) -> Card:
+    """What a layer needs to keep arrays on a GPU, and to compile for it. An absent one raises."""
+    if not isinstance(device, Device) or device.kind != "gpu":
+        raise TypeError(f"expected a device such as engine.gpu(0), got {device!r}")
+    return cuda.card(device.index)
 
 
 def writes_pushed(holder: object) -> int:

@@ -77,3 +77,4 @@ def _inherit(var: Var) -> None:
         compiled.take_value(ctypes.addressof(state), address)
     state.lock.held = state.holders = state.first = state.last = state.watchers = 0
     state.mention = state.pending_writes = 0
+    state.is_flown = state.flying_reads = state.flying_writes = state.flights = 0

@@ -6,15 +6,15 @@ import itertools
 import threading
 from typing import Any
 
-from weftline.engine import compiled, threads
+from weftline.engine import compiled, cuda, threads
 from weftline.engine.crews import Crew, Duty
 from weftline.engine.device import Device, cpu
-from weftline.engine.errors import EngineError
 from weftline.engine.options import Options
 from weftline.engine.workers import LANES
 from weftline.jit import memory
 
 _LAST_NUMBER = 2**15 - 1  # Of a thread.
+_GPU_WORKERS = 2  # So that the card has work while one of them awaits a kernel that may fail.
 
 
 class Pools:
@@ -125,7 +125,7 @@ def _check(device: object, lane: object) -> Device:
     if type(device) is not Device:
         raise TypeError(f"device must be a device such as engine.cpu(0), got {device!r}")
     if device.kind == "gpu":
-        raise EngineError(f"{device} is not available: this build has no GPU back end")
+        cuda.card(device.index)  # It raises, and says what is missing.
     return device
 
 
@@ -139,5 +139,7 @@ def _duty(options: Options, device: Device, lane: str, python: bool, is_second: 
         size = device._copy_workers
     elif lane == "priority" and device.kind == "cpu":
         pool = "cpu-priority"
+    elif device.kind == "gpu":
+        size = _GPU_WORKERS
     first, spare = 1 + size * is_second, 1 + 2 * size + is_second
     return Duty(pool, device, loop, range(first, first + size), range(spare, _LAST_NUMBER, 2))

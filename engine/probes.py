@@ -88,7 +88,9 @@ def _only_read(step: Step) -> Iterator[Array]:
         if isinstance(holder, np.ndarray) or hasattr(type(holder), "__engine_array__"):
             modes = [step.modes.get(x, 0) for var in vars_of(holder) for x in parts_of(var)]
             if any(modes) and not any(mode & state.WRITES for mode in modes):
-                yield holder if isinstance(holder, np.ndarray) else array_behind(holder)
+                array = holder if isinstance(holder, np.ndarray) else array_behind(holder)
+                if isinstance(array, np.ndarray):  # And not on a GPU.
+                    yield array
 
 
 def _digest(array: Array) -> bytes:

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from types import CodeType
 from typing import Any, NamedTuple
 
+from weftline.engine import cuda
 from weftline.engine.core.sync import SECOND
 from weftline.engine.crews import Crew
 from weftline.engine.device import Device, cpu
@@ -128,6 +129,8 @@ def cause_of(failure: Any, parts: Parts) -> BaseException:
         return parts.error
     if parts.inherited is not None:
         return parts.inherited.cause
+    if failure.driver_call:
+        return cuda.error_from(failure.status, ctypes.string_at(failure.driver_call).decode())
     if variant := variant_of(parts.callee):
         return variant.exception(failure.fault)
     if failure.message:

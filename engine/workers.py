@@ -36,9 +36,12 @@ def current_worker() -> Worker | None:
     """The `.device`, `.lane` and `.state` of the calling operator's worker, or None outside one."""
     for operator in running_operators():
         device = memory.object_at(operator.origin.device) or cpu(0)
-        state, _ = _this_thread.outcomes.get(device, (None, None))
-        return Worker(device, LANES[operator.lane], state)
+        return Worker(device, LANES[operator.lane], state_for(device))
     return None
+
+
+def state_for(device: Device) -> Any:
+    return _this_thread.outcomes.get(device, (None, None))[0]
 
 
 def is_in_operator() -> bool:

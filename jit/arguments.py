@@ -11,6 +11,7 @@ import numpy as np
 
 from weftline.jit import dispatch
 from weftline.jit import types as t
+from weftline.jit.gpus import Card, DeviceArray, cards
 from weftline.jit.source import Source
 
 _TYPES: dict[int, t.Type] = {
@@ -48,6 +49,8 @@ def convert(source: Source, arguments: Sequence[object]) -> tuple[object, ...]:
 def _convert(source: Source, position: int, argument: Any) -> object:
     if hasattr(argument, "__engine_array__"):
         argument = array_behind(argument)
+    if type(argument) is DeviceArray and hasattr(argument, "_view"):
+        return argument
     if isinstance(argument, np.ndarray | np.generic):
         _element_type(source, position, argument.dtype)
         masked = sys.modules.get("numpy.ma")
@@ -69,9 +72,10 @@ def _convert(source: Source, position: int, argument: Any) -> object:
     )
 
 
-def array_behind(holder: Any) -> np.ndarray[Any, Any]:
+def array_behind(holder: Any) -> Any:
+    """A NumPy array, or a DeviceArray."""
     array = holder.__engine_array__()
-    if not isinstance(array, np.ndarray):
+    if not isinstance(array, np.ndarray | DeviceArray):
         raise TypeError(
             f"{type(holder).__name__}.__engine_array__() must return a NumPy array, "
             f"not {type(array).__name__}"
@@ -106,6 +110,21 @@ def types_of(source: Source, arguments: Sequence[Any], key: bytes) -> tuple[t.Ty
         is_array = kind == dispatch.ARRAY
         types.append(t.Array(element, rank, dense, not dtype.isnative) if is_array else element)
     return tuple(types)
+
+
+def card_of(source: Source, key: bytes) -> Card | None:
+    """The one that holds the arrays, if they are not on the host."""
+    words = enumerate(_words(key))
+    places = {x >> dispatch.CARD_SHIFT: at for at, x in words if x & 0xFF == dispatch.ARRAY}
+    found = [cards[place - 1] if place else None for place in places]
+    if len(found) > 1:
+        first, second = ("the host" if card is None else card.device for card in found[:2])
+        positions = [*places.values()]
+        raise ValueError(
+            f"{describe(source, positions[0])} is on {first}, and "
+            f"{describe(source, positions[1])} is on {second}; they must be in one place"
+        )
+    return found[0] if found else None
 
 
 def fit(wanted: Sequence[t.Type], key: bytes, compiled: Sequence[t.Type]) -> bool:

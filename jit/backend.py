@@ -11,7 +11,7 @@ import functools
 import os
 import threading
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias
 
 import llvmlite
@@ -43,6 +43,7 @@ class _LockAtExit:
 
 atexit.register(_LockAtExit())
 
+_PTX_TRIPLE = "nvptx64-nvidia-cuda"
 _LOADS_PER_LINKER = 64
 _discarded: collections.deque[tuple["_Linker", Any]] = collections.deque()
 
@@ -85,17 +86,26 @@ def _machine() -> Any:
     return target.create_target_machine(host().cpu, host().features, 2, "pic", "small")
 
 
+@functools.cache
+def _ptx_machine(architecture: str) -> Any:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    return llvm.Target.from_triple(_PTX_TRIPLE).create_target_machine(architecture, opt=3)
+
+
 @contextlib.contextmanager
-def _optimised(text: str, effort: Effort) -> Iterator[Any]:
+def _optimised(text: str, effort: Effort, architecture: str | None = None) -> Iterator[Any]:
     # A context of its own takes the module's types and constants with it when it goes.
     with lock, llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
-        module.triple, module.data_layout = host().triple, _data_layout()
+        machine = _machine() if architecture is None else _ptx_machine(architecture)
+        module.triple = host().triple if architecture is None else _PTX_TRIPLE
+        module.data_layout = _data_layout(machine)
         module.verify()
         is_full = effort == "full"
         with llvm.create_pipeline_tuning_options(speed_level=3 if is_full else 1) as options:
-            options.loop_vectorization = True
-            options.loop_unrolling = options.slp_vectorization = is_full
-            with llvm.create_pass_builder(_machine(), options) as builder:
+            options.loop_vectorization, options.loop_unrolling = architecture is None, is_full
+            options.slp_vectorization = is_full and architecture is None
+            with llvm.create_pass_builder(machine, options) as builder:
                 passes = _light_passes() if effort == "light" else builder.getModulePassManager()
                 try:
                     passes.run(module, builder)
@@ -119,8 +129,8 @@ def _light_passes() -> Any:
 
 
 @functools.cache
-def _data_layout() -> str:
-    with _machine().target_data as data:
+def _data_layout(machine: Any) -> str:
+    with machine.target_data as data:
         return str(data)
 
 
@@ -132,6 +142,12 @@ def compile_object(text: str, *, effort: Effort) -> bytes:
 def listing(text: str, effort: Effort = "full") -> Listing:
     with _optimised(text, effort) as module:
         return Listing(str(module), _machine().emit_assembly(module))
+
+
+def ptx_listing(text: str, architecture: str) -> Listing:
+    """What this target cannot do kills the process, so `lower/grids.py` has refused that."""
+    with _optimised(text, "full", architecture) as module:
+        return Listing(str(module), _ptx_machine(architecture).emit_assembly(module))
 
 
 class _Linker:
@@ -188,6 +204,9 @@ class Code:
 
     def address(self, symbol: str) -> int:
         return int(self._tracker[symbol])
+
+    def when_gone(self, callback: Callable[[], object]) -> None:
+        weakref.finalize(self._witness, callback).atexit = False
 
     def keep_forever(self) -> None:
         self._unload.detach()

@@ -12,6 +12,7 @@ from typing import cast
 from weftline.jit import cpython as py
 from weftline.jit.abi import Context, Entry, run_serially
 from weftline.jit.cpython import Maybe, PyObject
+from weftline.jit.gpus import DeviceArrayState
 from weftline.jit.layout import sizeof
 from weftline.jit.markers import function
 from weftline.jit.vocabulary import Pointer, Struct, bitcast, i32, i64, stack, stack_array
@@ -26,6 +27,7 @@ UNREADABLE = 0
 DENSE, READ_ONLY = 1 << 8, 1 << 9
 ANY_STRIDE = 1 << 10  # The last axis is never stepped along, so code for either layout fits.
 RANK_SHIFT, FORMAT_SHIFT = 16, 24
+CARD_SHIFT = 48  # Last, for an array on a GPU, `gpus.DeviceArrayState.card`.
 
 
 class Known(Struct):
@@ -39,10 +41,12 @@ class Known(Struct):
     dict_type: PyObject
     array_type: PyObject
     numpy_scalar_type: PyObject
+    device_array_type: PyObject
     passed_as: PyObject  # {a class of carriers: the key for a pointer to its struct}
     convert: PyObject  # (kernel, arguments) -> arguments that can be read
     specialise: PyObject  # (kernel, arguments, key) -> Variant
     conclude: PyObject  # (variant, a context's bytes) -> the result, or raises the fault
+    refuse_call: PyObject  # (variant) raises, since it is for a GPU
 
 
 class KernelState(Struct):
@@ -55,7 +59,8 @@ class KernelState(Struct):
 class VariantState(Struct):
     """Inside a `Variant`."""
 
-    entry: Entry
+    entry: Entry  # For a GPU, this is really a `gpus.Program`,
+    device: Maybe  # and this is its card's, borrowed.
     reads: i64  # One bit for each argument.
     writes: i64
     is_parallel: bool
@@ -177,6 +182,12 @@ def read_argument(known: Known, argument: PyObject, call: Invocation) -> i64:
         kind, word[0] = PYTHON_BOOL, i64(argument is known.true)
     elif py.PyType_IsSubtype(type_, known.numpy_scalar_type):
         return read_buffer(argument, NUMPY_SCALAR, call)
+    elif type_ is known.device_array_type:
+        held = cast(DeviceArrayState, py.payload_of(argument))
+        kind = (
+            UNREADABLE if held.view is None else read_buffer(cast(PyObject, held.view), ARRAY, call)
+        )
+        return kind and kind | held.card << CARD_SHIFT
     else:
         key = py.look_up(known.passed_as, type_)
         if key is None:
@@ -216,6 +227,8 @@ def read_buffer(argument: PyObject, kind: i64, call: Invocation) -> i64:
 def run(known: Known, variant: PyObject, frame: Pointer[i64]) -> Maybe:
     """Run on this thread. The GIL is released meanwhile."""
     state, context = variant_state(variant), stack(Context)
+    if state.device is not None:
+        return py.call(known.refuse_call, variant)
     context.runner = run_serially
     thread = py.PyEval_SaveThread()
     status = state.entry(frame, context)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from weftline.jit import arguments, backend, dispatch, memory
+from weftline.jit import arguments, backend, dispatch, gpus, memory
 from weftline.jit import types as t
 from weftline.jit.cpython import OBJECT_HEADER
 from weftline.jit.library import Library
@@ -29,7 +29,7 @@ class Kernel(Compilable, memory.carrier(dispatch.KernelState)):  # type: ignore[
 
     __module__ = "weftline.jit"
     # Compiled code relies on these, so they stay out of `__dict__`, which `functools.wraps` copies.
-    __slots__ = ("_arity", "_by_key", "_by_types", "_is_fixed", "_signature", "_source")
+    __slots__ = ("_arity", "_by_key", "_by_types", "_card", "_is_fixed", "_signature", "_source")
 
     def __init__(self, python_function: Callable[..., object]) -> None:
         if hasattr(self, "_by_key"):
@@ -40,7 +40,8 @@ class Kernel(Compilable, memory.carrier(dispatch.KernelState)):  # type: ignore[
         self._arity = None if code.co_kwonlyargcount else code.co_argcount
         self._signature = inspect.signature(python_function, follow_wrapped=False)
         self._is_fixed = False
-        self._by_types: dict[tuple[t.Type, ...], Variant] = {}
+        self._card: gpus.Card | None = None  # Otherwise its arrays decide where it runs.
+        self._by_types: dict[tuple[gpus.Card | None, tuple[t.Type, ...]], Variant] = {}
         self._by_key: dict[bytes, Variant] = {}
         state = memory.payload(dispatch.KernelState, self)
         state.variants, state.parameters = id(self._by_key), len(self._signature.parameters)
@@ -58,10 +59,14 @@ class Kernel(Compilable, memory.carrier(dispatch.KernelState)):  # type: ignore[
         return bound
 
     def inspect(self, /, *args: Any, target: str | None = None, **kwargs: Any) -> backend.Listing:
-        """The optimised `.llvm` and `.assembly` for these arguments. Nothing is run."""
-        if target not in (None, "cpu"):
-            raise ValueError(f"unknown target {target!r}; the only one is 'cpu'")
-        return self.bind(*args, **kwargs)._variant.listing()
+        """The optimised `.llvm` and `.assembly` for these arguments. Nothing is run.
+
+        `target` is "cpu", or a GPU's architecture such as "sm_80", which needs no GPU.
+        """
+        if target not in (None, "cpu", *gpus.ARCHITECTURES):
+            known = ", ".join(("cpu", *gpus.ARCHITECTURES))
+            raise ValueError(f"unknown target {target!r}; choose from {known}")
+        return self.bind(*args, **kwargs)._variant.listing(target)
 
     def __repr__(self) -> str:
         return f"<jit.kernel {self.__qualname__}>"
@@ -73,21 +78,23 @@ class Kernel(Compilable, memory.carrier(dispatch.KernelState)):  # type: ignore[
 
     def _specialise(self, args: tuple[object, ...], key: bytes) -> Variant:
         types = arguments.types_of(self._source, args, key)
+        card = self._card or arguments.card_of(self._source, key)
         started = time.clock_gettime_ns(time.CLOCK_MONOTONIC)
         with backend.lock:
             self._forget_stale()
-            variant = self._by_types.get(types) or self._find_fitting(types, key)
+            variant = self._by_types.get((card, types)) or self._find_fitting(card, types, key)
             if variant is None:
-                variant = self._by_types[types] = Variant(self._source, types, self._is_fixed)
+                variant = Variant(self._source, types, self._is_fixed, card)
+                self._by_types[card, types] = variant
                 for observe in compile_observers:
                     observe(variant.name, started)
             arguments.check_writable(self._source, key, variant.writes)
             self._by_key[key] = variant
         return variant
 
-    def _find_fitting(self, types: tuple[t.Type, ...], key: bytes) -> Variant | None:
-        for compiled, variant in dict(self._by_types).items():
-            if arguments.fit(types, key, compiled):
+    def _find_fitting(self, card: object, types: tuple[t.Type, ...], key: bytes) -> Variant | None:
+        for (place, compiled), variant in dict(self._by_types).items():
+            if place is card and arguments.fit(types, key, compiled):
                 return variant
         return None
 
@@ -159,10 +166,13 @@ def kernel(python_function: Callable[..., object]) -> Kernel:
     return Kernel(python_function)
 
 
-def fixed_kernel(python_function: Callable[..., object]) -> Kernel:
-    """A library's kernel: no call checks for rebound globals, and LLVM unrolls no loop."""
+def fixed_kernel(python_function: Callable[..., object], card: gpus.Card | None = None) -> Kernel:
+    """A library's kernel: no call checks for rebound globals, and LLVM unrolls no loop.
+
+    With a `card` its `prange` loops run there, on whatever pointers they capture.
+    """
     made = Kernel(python_function)
-    made._is_fixed = True
+    made._is_fixed, made._card = True, card
     return made
 
 
@@ -177,10 +187,12 @@ def _known() -> object:
         "dict_type": dict,
         "array_type": np.ndarray,
         "numpy_scalar_type": np.generic,
+        "device_array_type": gpus.DeviceArray,
         "passed_as": arguments.passed_as,
         "convert": Kernel._convert,
         "specialise": Kernel._specialise,
         "conclude": Variant.conclude,
+        "refuse_call": Variant.refuse_call,
     }
     owner = memory.carrier(dispatch.Known)()
     memory.pin(memory.payload(dispatch.Known, owner), objects)

@@ -9,6 +9,7 @@ from weftline.jit.analysis.effects import Effects, effects_of
 from weftline.jit.analysis.footprint import check_footprint
 from weftline.jit.analysis.intent import intended_writes
 from weftline.jit.errors import CompileError, Location, Refusal
+from weftline.jit.gpus import Grids
 from weftline.jit.infer.program import Assumption, Program, c_signature
 from weftline.jit.infer.statements import type_function
 from weftline.jit.lower.module import Module
@@ -23,10 +24,14 @@ class LoweredKernel(NamedTuple):
     sites: list[FaultSite]
     notes: dict[str, Location]
     assumptions: list[Assumption]
+    grids: Grids | None  # For a GPU, in which case `text` is the code that launches them.
 
 
-def lower_kernel(symbol: str, source: Source, arguments: Sequence[t.Type]) -> LoweredKernel:
-    program, module = Program(type_function), Module(inline_all=True)
+def lower_kernel(
+    symbol: str, source: Source, arguments: Sequence[t.Type], *, for_gpu: bool = False
+) -> LoweredKernel:
+    program = Program(type_function)
+    module = _launching_module(program) if for_gpu else Module(inline_all=True)
     with _Compiling(source):
         kernel = program.specialise(source, arguments)
         _check_result(kernel)
@@ -38,9 +43,16 @@ def lower_kernel(symbol: str, source: Source, arguments: Sequence[t.Type]) -> Lo
         effects = Effects(reads & arrays, writes & arrays, returned)
         module.add_kernel_entry(symbol, kernel)
     assumptions = [*program.assumptions.values()]
+    text, grids = module.finish(), module.finish_grids()
     return LoweredKernel(
-        module.finish(), kernel.result, effects, module.sites, module.notes, assumptions
+        text, kernel.result, effects, module.sites, module.notes, assumptions, grids
     )
+
+
+def _launching_module(program: Program) -> Module:
+    from weftline.jit.lower.launching import LaunchingModule  # Most programs never need it.
+
+    return LaunchingModule(program)
 
 
 def _check_result(kernel: tree.Function) -> None:

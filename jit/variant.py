@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import operator
 import struct
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
-from weftline.jit import abi, backend, cache, memory
+from weftline.jit import abi, backend, cache, gpus, memory
 from weftline.jit import types as t
 from weftline.jit.dispatch import VariantState
 from weftline.jit.errors import Location
@@ -32,14 +33,16 @@ class ParallelLoop(NamedTuple):
 class Variant(memory.carrier(VariantState)):  # type: ignore[misc]
     """Its code stays loaded while anything, such as a queued operator, refers to it."""
 
-    def __init__(self, source: Source, arguments: Sequence[t.Type], is_fixed: bool) -> None:
+    def __init__(
+        self, source: Source, arguments: Sequence[t.Type], is_fixed: bool, card: gpus.Card | None
+    ) -> None:
         """The caller holds the compile lock."""
         from weftline.jit.pipeline import lower_kernel
 
-        lowered = lower_kernel(_ENTRY, source, arguments)
+        lowered = lower_kernel(_ENTRY, source, arguments, for_gpu=card is not None)
         if is_fixed:
             lowered = lowered._replace(assumptions=[])
-        self._effort: backend.Effort = "vectorised" if is_fixed else "full"
+        self._effort: backend.Effort = "vectorised" if is_fixed or card else "full"
         image = cache.fetch(
             f"{self._effort} {lowered.text}",
             lambda: backend.compile_object(lowered.text, effort=self._effort),
@@ -47,9 +50,9 @@ class Variant(memory.carrier(VariantState)):  # type: ignore[misc]
         self.name = source.name
         self.signature = str(t.Tuple(tuple(arguments)))
         self.reads, self.writes, _ = lowered.effects
-        self._lowered = lowered
+        self._lowered, self._source, self._arguments, self._card = lowered, source, arguments, card
         self._read_result = _result_reader(lowered.result)
-        self._code = backend.Code(image, [_ENTRY, *lowered.notes])
+        self._code = backend.Code(image, [_ENTRY, *([gpus.PROGRAM] if card else lowered.notes)])
         self._assumptions = tuple(part for triple in lowered.assumptions for part in triple)
 
         state = memory.payload(VariantState, self)
@@ -57,7 +60,21 @@ class Variant(memory.carrier(VariantState)):  # type: ignore[misc]
         state.reads, state.writes = (sum(1 << at for at in x) for x in (self.reads, self.writes))
         state.is_parallel, state.returns = bool(lowered.notes), lowered.result != t.NONE
         state.assumptions = id(self._assumptions)
+        if card is not None and lowered.grids is not None:
+            state.entry, state.device = self._prepare_program(card, lowered.grids), id(card.device)
         _loaded.add(self)
+
+    def _prepare_program(self, card: gpus.Card, grids: gpus.Grids) -> int:
+        card.unload_discarded()
+        ptx = gpus.ptx_for(grids.text, card.architecture) if grids.count else b""
+        self._program = program = memory.allocate(gpus.Program)
+        program.held = ctypes.create_string_buffer(ptx), (ctypes.c_void_p * grids.count)()
+        program.ptx, program.functions = map(ctypes.addressof, program.held)
+        program.entry, program.gpu = self._code.address(_ENTRY), card.address
+        address = ctypes.addressof(program)
+        ctypes.c_void_p.from_address(self._code.address(gpus.PROGRAM)).value = address
+        self._code.when_gone(functools.partial(card.discard, program))
+        return address
 
     def is_current(self) -> bool:
         """Whether every global, closure value and helper is still the one that was compiled in."""
@@ -67,8 +84,27 @@ class Variant(memory.carrier(VariantState)):  # type: ignore[misc]
             for held, name, value in self._lowered.assumptions
         )
 
-    def listing(self) -> backend.Listing:
-        return backend.listing(self._lowered.text, self._effort)
+    def listing(self, target: str | None) -> backend.Listing:
+        """With no target, of the code that does its work."""
+        from weftline.jit.pipeline import lower_kernel
+
+        target = target or (self._card.architecture if self._card else "cpu")
+        with backend.lock:
+            lowered = self._lowered
+            if (target == "cpu") != (self._card is None):
+                lowered = lower_kernel(
+                    _ENTRY, self._source, self._arguments, for_gpu=not self._card
+                )
+        if lowered.grids is None:
+            return backend.listing(lowered.text, self._effort)
+        return backend.ptx_listing(lowered.grids.text, target)
+
+    def refuse_call(self) -> NoReturn:
+        assert self._card is not None
+        raise ValueError(
+            f"the arrays of kernel {self.name}() are on {self._card.device}, so it cannot be "
+            f"called here; push it with device={self._card.device}"
+        )
 
     def exception(self, fault: Any) -> BaseException:
         """The exception for a view of the `abi.Fault` that this code left."""

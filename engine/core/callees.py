@@ -12,6 +12,7 @@ from weftline.engine.core.drafts import Draft
 from weftline.engine.core.state import (
     CALLABLE,
     EXCLUDES,
+    GPU_KERNEL,
     IMPLIED,
     KERNEL,
     NATIVE,
@@ -55,7 +56,9 @@ def describe(draft: Draft, callee: PyObject, arguments: PyObject, infers: bool) 
 @function
 def use_variant(draft: Draft, variant: PyObject) -> None:
     state, operator = dispatch.variant_state(variant), draft.operator
-    operator.kind, operator.entry = KERNEL, state.entry
+    operator.kind, operator.entry = u8(KERNEL if state.device is None else GPU_KERNEL), state.entry
+    draft.home = state.device
+    draft.has_host_arrays = state.device is None and state.reads | state.writes != 0
     forced = py.value_of(draft.scheduler.runtime.forced_tuning) if state.is_parallel else None
     if forced is not None:
         operator.tuning = u8(py.as_integer(forced))

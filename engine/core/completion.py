@@ -52,11 +52,7 @@ def finish(operator: Operator, failure: Failure | None, worker: Worker | None) -
         probes.report(operator, operator.probe)
     released = stack(Chain)
     let_go(scheduler, operator, released)
-    ready = answer_waiters(scheduler, released, stack(Chain))
-    successor = None
-    if worker is not None and ready.first is not None:
-        successor = choose_successor(worker, ready)
-    parking.publish_all(ready)
+    successor = pass_on(scheduler, released, worker)
     ended = 1 if worker is None else 1 + worker.untold
     # The epoch cannot drain before the successor ends, so telling it now would only cost a miss.
     # A successor of these kinds is sure to come back here with this worker.
@@ -66,6 +62,17 @@ def finish(operator: Operator, failure: Failure | None, worker: Worker | None) -
         worker.untold = untold
     if untold == 0:
         epochs.leave(epoch, ended)
+    return successor
+
+
+@function
+def pass_on(scheduler: Scheduler, released: Chain, worker: Worker | None) -> Operator | None:
+    """Dispatch them all, but for a successor."""
+    ready = answer_waiters(scheduler, released, stack(Chain))
+    successor = None
+    if worker is not None and ready.first is not None:
+        successor = choose_successor(worker, ready)
+    parking.publish_all(ready)
     return successor
 
 

@@ -32,6 +32,8 @@ class Draft(Struct):
     frame: Pointer[i64]  # Copied behind the operator's requests.
     frame_words: i64
     deletes: bool
+    has_host_arrays: bool  # These two are a kernel's.
+    home: Maybe  # The GPU that it is for, borrowed.
     reads: Maybe  # As a list or tuple. `check` finds the arrays in it.
     probe: Maybe
     title: Maybe  # If it is to be journaled.

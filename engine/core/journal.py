@@ -11,7 +11,6 @@ from typing import cast
 from weftline.engine.core import entries, operators, origins, sync
 from weftline.engine.core.entries import Journal
 from weftline.engine.core.state import (
-    KERNEL,
     READS,
     WRITES,
     Operator,
@@ -55,7 +54,7 @@ def title_of(runtime: Runtime, operator: Operator) -> Maybe:
     callee = cast(PyObject, origin.callee)
     if origin.name is not None:
         return py.retain(origin.name)
-    if operator.kind == KERNEL:
+    if operators.is_kernel(operator):
         if py.type_of(callee) is runtime.bound_type:
             callee = cast(PyObject, cast(BoundState, py.payload_of(callee)).variant)
         return py.retain(callee)

@@ -9,6 +9,8 @@ from weftline.engine.core.state import (
     ASYNCHRONOUS,
     CACHE_LINE,
     FOREIGN_ASYNCHRONOUS,
+    GPU_KERNEL,
+    KERNEL,
     Activation,
     Chain,
     Operator,
@@ -24,6 +26,11 @@ from weftline.jit.lowlevel import Inline, Pointer, i64, prefetch, u8
 @function
 def requests_of(operator: Operator) -> Pointer[Inline[Request]]:
     return cast(Pointer[Inline[Request]], cast(Pointer[Inline[Operator]], operator) + 1)
+
+
+@function
+def is_kernel(operator: Operator) -> bool:
+    return operator.kind == KERNEL or operator.kind == GPU_KERNEL
 
 
 @function

@@ -11,6 +11,7 @@ from weftline.engine.core import (
     admission,
     drafts,
     journal,
+    operators,
     origins,
     owners,
     parameters,
@@ -26,7 +27,6 @@ from weftline.engine.core.parameters import Parameters
 from weftline.engine.core.state import (
     ASYNCHRONOUS,
     CALLABLE,
-    KERNEL,
     WRITES,
     EngineState,
     Owner,
@@ -96,8 +96,11 @@ def push_as(
 def push_draft(draft: Draft, given: Parameters, promise: Owner | None, receipt: Receipt) -> Maybe:
     """This ends the draft. Of `given` it needs only the device and the lane."""
     scheduler, runtime = draft.scheduler, draft.scheduler.runtime
-    going = route(draft, given) and (
-        not runtime.is_cancelling or refusals.is_spared(runtime, draft.operator.runs_always)
+    going = (
+        (draft.home is None or go_home(draft, given))
+        and route(draft, given)
+        and (not draft.has_host_arrays or is_on_host(draft))
+        and (not runtime.is_cancelling or refusals.is_spared(runtime, draft.operator.runs_always))
     )
     if going and runtime.has_captures:
         graph = py.call(runtime.capturing, None)
@@ -130,7 +133,7 @@ def prepare_promise(draft: Draft, promise: Owner) -> bool:
     callee = cast(PyObject, draft.operator.origin.callee)
     if py.type_of(callee) is draft.scheduler.runtime.bound_type:
         callee = cast(PyObject, cast(BoundState, py.payload_of(callee)).variant)
-    promise.is_kernel = draft.operator.kind == KERNEL
+    promise.is_kernel = operators.is_kernel(draft.operator)
     if promise.is_kernel and py.PyList_Append(promise.returned, callee) != 0:
         return False
     for position in range(draft.count):
@@ -181,6 +184,21 @@ def admit_for_owner(
     if group is not None:
         owners.leave(group)
     return False
+
+
+@function
+def go_home(draft: Draft, given: Parameters) -> bool:
+    runtime = draft.scheduler.runtime
+    if given.device is None or given.device is runtime.known.none:
+        given.device = draft.home
+    return given.device is draft.home or refusals.refuse(runtime, refusals.ON_A_GPU, draft.home)
+
+
+@function
+def is_on_host(draft: Draft) -> bool:
+    operator, runtime = draft.operator, draft.scheduler.runtime
+    is_gpu = operator.queue.crew.is_gpu
+    return not is_gpu or refusals.refuse(runtime, refusals.ON_THE_HOST, operator.origin.device)
 
 
 @function

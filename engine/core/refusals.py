@@ -28,7 +28,9 @@ from weftline.jit.lowlevel import i64
     WAITS_FOR_ITSELF,
     EXITING,
     FORKED,
-) = range(18)
+    ON_A_GPU,
+    ON_THE_HOST,
+) = range(20)
 
 
 @function

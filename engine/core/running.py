@@ -19,6 +19,7 @@ from weftline.engine.core import (
 from weftline.engine.core.state import (
     CALLABLE,
     FOREIGN,
+    GPU_KERNEL,
     KERNEL,
     Activation,
     Failure,
@@ -32,7 +33,7 @@ from weftline.jit.cpython import Maybe, PyObject
 from weftline.jit.lowlevel import Pointer, i32, i64, prefetch, sizeof, stack
 
 NativeFunction: TypeAlias = Callable[[object], i32]
-ForeignRunner: TypeAlias = Callable[[Operator, Worker | None], Operator | None]
+Runner: TypeAlias = Callable[[Operator, Worker | None], Operator | None]
 
 
 @function
@@ -40,7 +41,9 @@ def run_without_gil(operator: Operator, context: Context, worker: Worker | None)
     """Gives the successor to run next."""
     if operator.kind < FOREIGN:
         return completion.finish(operator, run_native(operator, context, worker), worker)
-    return cast(ForeignRunner, operator.queue.crew.scheduler.runtime.run_foreign)(operator, worker)
+    runtime = operator.queue.crew.scheduler.runtime
+    run = runtime.run_on_gpu if operator.kind == GPU_KERNEL else runtime.run_foreign
+    return cast(Runner, run)(operator, worker)
 
 
 @function
@@ -65,15 +68,20 @@ def run_native(operator: Operator, context: Context, worker: Worker | None) -> F
 def call_native(operator: Operator, context: Context) -> i32:
     if operator.kind == KERNEL:
         status = cast(Entry, operator.entry)(cast(Pointer[i64], operator.payload), context)
-        promise = owners.promise_of(operator)
-        if promise is not None:
-            py.memcpy(promise.context.results, context.results, MAX_RESULTS * sizeof(i64))
+        keep_results(operator, context)
         return status
     activation = operators.activate(operator, stack(Activation))
     status = cast(NativeFunction, operator.entry)(operator.payload)
     inheritance.end_if_forked(operator.queue.crew.scheduler, None)
     operators.deactivate(activation)
     return status
+
+
+@function
+def keep_results(kernel: Operator, context: Context) -> None:
+    promise = owners.promise_of(kernel)
+    if promise is not None:
+        py.memcpy(promise.context.results, context.results, MAX_RESULTS * sizeof(i64))
 
 
 @function

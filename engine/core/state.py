@@ -29,8 +29,8 @@ IMPLIED = 8  # Guessed from a callable's arguments, so any other mention of the 
 WATCHES = 16  # A waiter's: it looks at the variable when its turn comes, and never holds it.
 
 # Operator.kind. Those before CALLABLE run without the GIL, and FOREIGN ones are the C API's.
-KERNEL, NATIVE, FOREIGN, FOREIGN_ASYNCHRONOUS, CALLABLE, ASYNCHRONOUS = range(6)
-WAITER, BRIDGE, RESUMPTION = range(6, 9)  # The engine's own: they run nothing and take no number.
+KERNEL, NATIVE, FOREIGN, FOREIGN_ASYNCHRONOUS, GPU_KERNEL, CALLABLE, ASYNCHRONOUS = range(7)
+WAITER, BRIDGE, RESUMPTION = range(7, 10)  # The engine's own: they run nothing and get no number.
 
 # Operator.references. It LENDS its origin's to its failure. One that was made without the GIL
 # BORROWS all its objects, its Vars too; `foreign/__init__.py` says who keeps them alive.
@@ -72,11 +72,18 @@ class Variable(Struct):
     writes_pushed: i64  # Only Python reads it, without the lock.
     pending_writes: Atomic[i32]  # Also read without the lock.
 
+    is_flown: bool  # It has a flying request.
     is_immune: bool  # Declared `poison=False`. Constant.
     # Changed only by the operator that holds the variable for writing.
     is_empty: bool  # Declared `empty`, and not written since.
     version: Atomic[i64]
     poison: Atomic[Poison | None]
+
+    # Requests whose operators have been launched on a GPU, and have let others of their kind in.
+    # The lock guards these, and `is_flown`. See `gpu/flights.py`.
+    flying_reads: i32
+    flying_writes: i32
+    flights: Request | None  # The latest write, and each stream's latest read since.
 
 
 class Request(Struct):
@@ -110,7 +117,7 @@ class Operator(Struct):
     converted: Maybe  # The arguments as the callee sees them, if that differs.
     context: Maybe  # A callable's `contextvars`.
 
-    entry: object  # A kernel's or Native's function. Once CANCELLED, the Failure that says so.
+    entry: object  # A function or a GPU's Program, and then its Flight. Once CANCELLED, a Failure.
     payload: object  # Its frame or payload, or a Signal for its end.
     probe: Probe | None  # Keeps its carrier alive.
     error: Atomic[Maybe]  # What a callable raised or `done` was given.
@@ -241,6 +248,7 @@ class Failure(Struct):
     inherited: Failure | None  # It read a variable that this failure left without a value.
     fault: Inline[Fault]
     status: i64
+    driver_call: Pointer[u8] | None  # The name of the CUDA function that gave that status.
     message: Pointer[u8] | None  # From C. It is freed with the failure.
 
 
@@ -326,6 +334,7 @@ class Crew(Struct, align=CACHE_LINE):
     cores: i64
     thread_limit: i64  # For one kernel.
     is_inline: bool  # It has no workers: pushers run its operators.
+    is_gpu: bool
     is_naive: bool  # It is inline by choice, and not for want of threads.
     is_sealed: bool  # It admits no more. Guarded by the admission lock.
     sleeping: Atomic[i32]  # These two are changed under the queue's lock.
@@ -545,7 +554,9 @@ class Runtime(Struct):
     journal: Journal | None  # From when it is first turned on.
     layout: i64  # Changes when arrays get other variables.
     foreign_threads: Atomic[i64]  # How many have been numbered.
-    run_foreign: object  # `foreign.calls.run`, which is compiled only for those who use it.
+    # These two are compiled only for those who use them.
+    run_foreign: object  # `foreign.calls.run`
+    run_on_gpu: object  # `gpu.running.run`
 
     var_type: PyObject
     kernel_type: PyObject

@@ -13,6 +13,7 @@ from typing import cast
 from weftline.engine.core import operators, poison, sync
 from weftline.engine.core.state import (
     EXCLUDES,
+    GPU_KERNEL,
     SPLIT,
     WATCHES,
     WRITES,
@@ -103,7 +104,7 @@ def count_down(operator: Operator, ready: Chain) -> None:
 @function
 def try_grant(variable: Variable, wanted: Request) -> bool:
     excludes = wanted.mode & EXCLUDES != 0
-    if variable.holders < 0:
+    if variable.holders < 0 or (variable.is_flown and awaits_landing(variable, wanted)):
         return False
     if wanted.mode & WATCHES:
         watch(variable, wanted.operator, excludes)
@@ -115,14 +116,23 @@ def try_grant(variable: Variable, wanted: Request) -> bool:
 
 
 @function
+def awaits_landing(variable: Variable, wanted: Request) -> bool:
+    """A GPU's kernel need not, since it can have its stream wait instead."""
+    if wanted.operator.kind == GPU_KERNEL:
+        return False
+    return variable.flying_writes != 0 or wanted.mode & (EXCLUDES | WATCHES) == EXCLUDES
+
+
+@function
 def watch(variable: Variable, waiter: Operator, awaits_readers: bool) -> None:
     """A waiter's turn has come. No writer holds the variable, so its poison is steady."""
     signal = cast(Signal, waiter.payload)
     signal.poison = poison.retain(variable.poison.load("relaxed"))
     signal.is_empty = variable.is_empty
-    if awaits_readers and variable.holders > 0:
+    readers = variable.holders + variable.flying_reads if awaits_readers else 0
+    if readers > 0:
         waiter.waiting.fetch_add(1, "relaxed")
-        waiter.ticket, waiter.other, variable.watchers = variable.holders, variable.watchers, waiter
+        waiter.ticket, waiter.other, variable.watchers = readers, variable.watchers, waiter
 
 
 @function
@@ -159,9 +169,8 @@ def is_in_use(var: PyObject) -> bool:
     if not sync.try_acquire(variable.lock):  # After a fork, waiting for it could take for ever.
         return True
     marks = variable.poison.load("relaxed") if variable.holders == 0 else None
-    in_use = (
-        variable.holders != 0 or poison.from_first_applying(marks, sync.FOREVER - 1) is not None
-    )
+    is_poisoned = poison.from_first_applying(marks, sync.FOREVER - 1) is not None
+    in_use = variable.holders != 0 or variable.is_flown or is_poisoned
     sync.release(variable.lock)
     return in_use
 

@@ -23,9 +23,11 @@ class Body:
     If `context` is given, the function returns a status before the parts of its result.
     """
 
+    builder_type = Builder
+
     def __init__(self, module: Module, function: Any, context: Value | None) -> None:
         self.module = module
-        self.builder = Builder(function)
+        self.builder = self.builder_type(function)
         self.context = context
         self.loops: list[loops.Targets] = []
         self.shifts: dict[tree.Index, Value] = {}  # What wraps each subscript known to be valid.
@@ -93,7 +95,7 @@ class Body:
             case tree.While():
                 loops.lower_while(self, node)
             case tree.For(parallel=True):
-                outlining.lower_parallel(self, node)
+                self.parallel(node)
             case tree.For():
                 loops.lower_for(self, node)
             case tree.Reduce():
@@ -107,6 +109,9 @@ class Body:
                 site = self.module.add_site(FaultSite(location, exception, message))
                 faults.record_fault(b, self.context, site, I64(0), I64(0))
                 self.fail()
+
+    def parallel(self, loop: tree.For) -> None:
+        outlining.lower_parallel(self, loop)
 
     def value(self, node: tree.Expr) -> Value:
         (only,) = self.parts(node)

@@ -73,10 +73,7 @@ def iterate(
     b, guards = body.builder, guards_of(loop)
 
     def run(k: Value) -> None:
-        set_counter(body, loop, values, k)
-        next_iteration = b.append_basic_block("next")
-        _iteration(body, loop, Targets(next_iteration, after))
-        b.position_at_end(next_iteration)
+        run_iteration(body, loop, values, k, after)
 
     with counting(b, begin, end) as outer:
         if not guards:
@@ -84,7 +81,7 @@ def iterate(
         set_counter(body, loop, values, outer.value)
         safe, shifts = b.sub(end, outer.value), {}
         for guard in guards:
-            lasts, shifts[guard.subscript] = _evaluate_guard(body, guard)
+            lasts, shifts[guard.subscript] = evaluate_guard(body, guard)
             safe = b.intrinsic("umin", safe, lasts)
         if body.module.only_streams:
             safe = _until_aligned(body, loop, guards, shifts, safe)
@@ -101,7 +98,14 @@ def iterate(
         outer.stride = b.intrinsic("umax", safe, I64(1))
 
 
-def _evaluate_guard(body: Body, guard: Guard) -> tuple[Value, Value]:
+def run_iteration(body: Body, loop: tree.For, values: Range, k: Value, after: Any) -> None:
+    set_counter(body, loop, values, k)
+    next_iteration = body.builder.append_basic_block("next")
+    _iteration(body, loop, Targets(next_iteration, after))
+    body.builder.position_at_end(next_iteration)
+
+
+def evaluate_guard(body: Body, guard: Guard) -> tuple[Value, Value]:
     """For how many iterations from this one a subscript needs no check, and what wraps it."""
     b, position, extent = body.builder, body.value(guard.position), body.value(guard.extent)
     shift = wrapping_shift(b, position, extent)

@@ -13,6 +13,7 @@ from weftline.jit import types as t
 from weftline.jit.analysis.parallel import has_loop
 from weftline.jit.analysis.traffic import only_streams
 from weftline.jit.errors import Location
+from weftline.jit.gpus import Grids
 from weftline.jit.lower.body import Body
 from weftline.jit.lower.inlining import mark_for_inlining
 from weftline.jit.lower.values import (
@@ -29,6 +30,9 @@ from weftline.jit.raising import FaultSite
 
 
 class Module:
+    body_type = Body
+    _may_stream = True
+
     def __init__(self, *, inline_all: bool) -> None:
         """A kernel wants `inline_all`, since a call left in a loop keeps it from vectorising."""
         self._module = ir.Module()
@@ -44,10 +48,13 @@ class Module:
             mark_for_inlining(self._module)
         return str(self._module)
 
+    def finish_grids(self) -> Grids | None:
+        return None
+
     def add_kernel_entry(self, symbol: str, kernel: tree.Function) -> None:
         """The entry point that `abi.py` describes."""
         entry = ir.Function(self._module, ir.FunctionType(I32, [POINTER, POINTER]), symbol)
-        self.only_streams = only_streams(kernel)
+        self.only_streams = self._may_stream and only_streams(kernel)
         self._choose_vector_width(entry)
         (frame, context), b = entry.args, Builder(entry)
         arguments = b.fetch_words(frame, _parameter_types(kernel))
@@ -105,7 +112,7 @@ class Module:
 
     @contextlib.contextmanager
     def defining(self, function: Value, context: Value | None) -> Iterator[Body]:
-        yield Body(self, function, context)
+        yield self.body_type(self, function, context)
         for block in function.blocks:  # Such as the one after an `if` whose branches both return.
             if not block.is_terminated:
                 ir.IRBuilder(block).unreachable()

@@ -95,15 +95,17 @@ def _outline(launcher: Body, loop: tree.For, plan: ParallelPlan, frame_type: Val
         b = body.builder
         b.assume(b.icmp_signed(">=", begin, I64(0)))
         start, step, count, block_size, *rest = b.unpack(b.load(frame, typ=frame_type))
-        values, partials = loops.Range(start, step), _take(rest, len(plan.reductions))
+        values, partials = loops.Range(start, step), take(rest, len(plan.reductions))
         for local in plan.captured:
-            body.bind(local, _take(rest, len(part_types(local.type))))
+            body.bind(local, take(rest, len(part_types(local.type))))
         if not plan.reductions:
             loops.iterate(body, loop, values, begin, end, after=None)
         else:
             with loops.counting(b, begin, end) as block:
                 for local, operation in plan.reductions.items():
-                    body.store(local, [number(llvm_type(local.type), _identity(local, operation))])
+                    body.store(
+                        local, [number(llvm_type(local.type), identity_of(local, operation))]
+                    )
                 first = b.mul(block.value, block_size)
                 b.assume(b.icmp_signed(">=", first, I64(0)))
                 last = b.intrinsic("umin", b.add(first, block_size), count)
@@ -127,7 +129,7 @@ def lower_reduce(body: Body, node: tree.Reduce) -> None:
     body.store(node.accumulator, [folded])
 
 
-def _identity(accumulator: tree.Local, operation: str) -> float:
+def identity_of(accumulator: tree.Local, operation: str) -> float:
     type_ = t.element_of(accumulator.type)
     if operation in ("add", "mul"):
         return -0.0 if operation == "add" else 1
@@ -142,6 +144,6 @@ def _partial(b: Builder, results: Value, block: Value) -> Value:
     return b.offset(results, b.mul(block, I64(t.WORD)))
 
 
-def _take(parts: Parts, count: int) -> Parts:
+def take(parts: Parts, count: int) -> Parts:
     taken, parts[:count] = parts[:count], []
     return taken

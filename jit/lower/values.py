@@ -138,18 +138,24 @@ class Builder(ir.IRBuilder):  # type: ignore[misc]
         return [] if isinstance(packed.type, ir.VoidType) else [packed]
 
     def fetch(self, pointer: Value, type_: Any, *, swapped: bool = False) -> Value:
-        """Load from any alignment. A bool is a byte in memory, and true unless it is zero."""
+        """A bool is a byte in memory, and true unless it is zero."""
         if type_ == like(type_, I1):
             stored = self.load(pointer, typ=like(type_, I8))
             stored.align = 1
             return self.icmp_unsigned("!=", stored, number(stored.type, 0))
-        value = self.load(pointer, typ=type_, align=1)
+        value = self.load(pointer, typ=type_, align=self.alignment_of(type_))
         return self._swap_bytes(value) if swapped else value
 
     def put(self, value: Value, pointer: Value, *, swapped: bool = False) -> None:
         if value.type == like(value.type, I1):
             value = self.zext(value, like(value.type, I8))
-        self.store(self._swap_bytes(value) if swapped else value, pointer, align=1)
+        self.store(
+            self._swap_bytes(value) if swapped else value, pointer, self.alignment_of(value.type)
+        )
+
+    def alignment_of(self, type_: Any) -> int:
+        """What a load or store may count on. NumPy's arrays can lie anywhere."""
+        return 1
 
     def fetch_words(self, pointer: Value, types: Sequence[Any]) -> Parts:
         """Load parts that each have a word to themselves, as in a kernel's frame."""

@@ -73,9 +73,9 @@ def compiles(monkeypatch):
     """The argument types of each kernel that is typed, whether or not its code is on disk."""
     seen, lower_kernel = [], pipeline.lower_kernel
 
-    def record(symbol, source, types):
+    def record(symbol, source, types, **options):
         seen.append(types)
-        return lower_kernel(symbol, source, types)
+        return lower_kernel(symbol, source, types, **options)
 
     monkeypatch.setattr(pipeline, "lower_kernel", record)
     return seen

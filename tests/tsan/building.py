@@ -8,6 +8,7 @@ from llvmlite import ir
 
 from weftline.engine import compiled
 from weftline.engine.capi import tables
+from weftline.engine.cuda import cards
 from weftline.jit import backend
 from weftline.jit.infer.program import c_signature
 from weftline.jit.lower.body import Body
@@ -18,7 +19,11 @@ from weftline.tools.explore.retyping import Line, SwappedProgram
 def build(clang, target, changes):
     """Each function of the core's libraries is exported under its full Python name."""
     program, module = SwappedProgram(changes, {}), _SanitizedModule()
-    for function in [*compiled.library._symbols, *tables._library._symbols]:
+    for function in [
+        *compiled.library._symbols,
+        *tables._library._symbols,
+        *cards.library._symbols,
+    ]:
         source = function._source
         typed = program.c_function(source, c_signature(source))
         module.export(f"{function.__module__}.{function.__name__}", typed)
