@@ -152,6 +152,13 @@ def unfinished(scheduler: int) -> list[Entry]:
     return [entry for entry in Census(scheduler).entries if entry.kind != BRIDGE]
 
 
+def callees_on(scheduler: int, device: Device) -> list[object]:
+    """Of the unfinished operators that were pushed to it by name. It is cheaper than a `Census`."""
+    rows, _, objects = _take(scheduler)
+    origins = (objects[at : at + core.ORIGIN_OBJECTS] for at in rows["first_object"].tolist())
+    return [callee for callee, _, named, _ in origins if named is device]
+
+
 def _take(scheduler: int) -> tuple[Any, list[int], list[Any]]:
     census, row_count, mode_count = memory.allocate(core.Census), 0, 0
     while True:

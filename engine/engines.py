@@ -11,7 +11,7 @@ from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 from weftline.engine import compiled, frames, graphs, options
-from weftline.engine.census import Pending, unfinished
+from weftline.engine.census import Pending, callees_on, unfinished
 from weftline.engine.core import control, state, waits
 from weftline.engine.core import push as pushes
 from weftline.engine.core.sync import FOREVER
@@ -305,14 +305,20 @@ class Engine(_Base):  # type: ignore[misc,valid-type]
         self._pools.dismiss(drained, janitor_too=True)
         self._courier.dismiss()
 
-    def _retire(self, device: Device) -> None:
-        """End a device's threads, once all that was pushed so far has ended."""
+    def _retire(self, device: Device, cancelled: type) -> None:
+        """End a device's threads: at once, or if it has work, after all that was pushed so far.
+
+        Operators whose callee is of the type `cancelled` are that, and are in its queues already.
+        """
         with self._pools.lock:
             sealed = self._pools.seal(device)
-        if sealed and not self._scheduler.is_closed:
-            self._start_courier()
-            drained = Watch(compiled.watch_all(self._address))
-            drained.subscribe(drained.signal, self, lambda: self._pools.send_off(sealed))
+        if not sealed or self._scheduler.is_closed:
+            return
+        if all(type(callee) is cancelled for callee in callees_on(self._address, device)):
+            return self._pools.send_off(sealed)
+        self._start_courier()
+        drained = Watch(compiled.watch_all(self._address))
+        drained.subscribe(drained.signal, self, lambda: self._pools.send_off(sealed))
 
     def _start_courier(self) -> None:
         if self._settings().mode != "naive" and not self._scheduler.is_closed:

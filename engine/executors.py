@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import concurrent.futures
 import functools
+import os
 import threading
 import weakref
 from collections.abc import Callable, Iterable
@@ -15,9 +16,16 @@ from weftline.engine.device import Device
 from weftline.engine.engines import Engine
 from weftline.engine.futures import Future, Promise
 from weftline.engine.options import check_workers
+from weftline.engine.watches import Watch
 
 _Parameters = ParamSpec("_Parameters")
 _Result = TypeVar("_Result")
+
+_executors: weakref.WeakSet[Executor] = weakref.WeakSet()
+
+
+class _Call(functools.partial[_Result]):
+    """The callee of an executor's operator, which never waits for a variable."""
 
 
 class Executor(concurrent.futures.Executor):
@@ -49,6 +57,7 @@ class Executor(concurrent.futures.Executor):
         self._submitted = threading.Condition(self._lock)
         self._submitters: list[int] = []  # Threads that are in `submit`.
         self._is_shut_down = False
+        _executors.add(self)
         self._end_pool: Callable[[], object] = lambda: None
         if max_workers is not None or thread_name_prefix or initializer is not None:
             if device is not None:
@@ -61,8 +70,8 @@ class Executor(concurrent.futures.Executor):
                 if initializer is None
                 else functools.partial(initializer, *initargs),
             )
-            self._end_pool = ending = weakref.finalize(self, self._engine._retire, self._device)
-            ending.atexit = False
+            ending = weakref.finalize(self, _end_pool, self._engine, self._device, self._promises)
+            self._end_pool, ending.atexit = ending, False
 
     def submit(
         self,
@@ -72,7 +81,7 @@ class Executor(concurrent.futures.Executor):
         **kwargs: _Parameters.kwargs,
     ) -> concurrent.futures.Future[_Result]:
         """Schedule `fn(*args, **kwargs)`. The arguments reach it as they are, and order nothing."""
-        call, thread = functools.partial(fn, *args, **kwargs), threading.get_ident()
+        call, thread = _Call(fn, *args, **kwargs), threading.get_ident()
         with self._lock:
             if self._is_shut_down:
                 raise RuntimeError("cannot schedule new futures after shutdown")
@@ -93,7 +102,7 @@ class Executor(concurrent.futures.Executor):
             self._is_shut_down = True
             self._submitted.wait_for(lambda: set(self._submitters) <= {threading.get_ident()})
         promises = [promise for each in [*self._promises] if (promise := each()) is not None]
-        unfinished = [x for x in promises if not (x._is_quiet or x.is_inherited)]
+        unfinished = [promise for promise in promises if not promise._is_quiet]
         for promise in unfinished if cancel_futures else ():
             if not (promise._state.has_started or compiled.is_over(promise.address)):
                 Future._of(promise).cancel()
@@ -102,3 +111,32 @@ class Executor(concurrent.futures.Executor):
             for promise in unfinished:
                 compiled.await_owner(self._engine._address, promise.address, FOREVER)
             self._engine._courier.deliver(patiently=True)
+
+    def _inherit(self) -> None:
+        """In the child of a fork, which has neither the parent's calls nor its other threads."""
+        self._submitted._at_fork_reinit()  # type: ignore[attr-defined]
+        self._submitters = [x for x in self._submitters if x == threading.get_ident()]
+        self._promises.clear()
+
+
+def _end_pool(engine: Engine, device: Device, promises: Iterable[weakref.ref[Promise]]) -> None:
+    """Once the calls have ended. Waiting for all the engine's work could take for ever."""
+    left = [*promises]
+
+    def go_on() -> None:
+        while left:
+            if (promise := left[-1]()) is not None and not compiled.is_over(promise.address):
+                ended = Watch(compiled.watch_owner(promise.address))
+                return ended.subscribe(ended.signal, engine, go_on)
+            left.pop()
+        engine._retire(device, _Call)
+
+    go_on()
+
+
+def _restart_in_child() -> None:
+    for executor in [*_executors]:
+        executor._inherit()
+
+
+os.register_at_fork(after_in_child=_restart_in_child)

@@ -7,8 +7,9 @@ import threading
 import numpy as np
 import pytest
 
-from tests.engine.harness import TIMEOUT, eventually, fail, in_thread, reported_by
-from weftline.engine import Device, Executor, Group, OperatorError, cpu, current_worker
+from tests.children import run_script
+from tests.engine.harness import TIMEOUT, Gate, eventually, fail, in_thread, reported_by
+from weftline.engine import Device, Executor, Group, OperatorError, Var, cpu, current_worker
 
 
 @pytest.fixture(params=["standard", "own pool", "shared pool"])
@@ -168,6 +169,52 @@ def test_a_pool_of_its_own_has_its_size_and_initializer_and_ends_with_it(engine,
     executor = None if is_dropped else executor.shutdown(wait=False)
     assert {future.result(TIMEOUT)[1].state for future in futures} == {"state"}
     assert eventually(lambda: not own_threads())
+
+
+@pytest.mark.parametrize("ending", ["wait", "cancel", "leave", "drop"])
+def test_its_threads_do_not_stay_for_unrelated_work(engine, ending):
+    gate, release, executor = Gate(engine), threading.Event(), Executor(1, "own", engine=engine)
+    for _ in range(3):
+        executor.submit(release.wait, TIMEOUT)
+    if ending == "wait":
+        release.set()
+    if ending != "drop":
+        executor.shutdown(ending == "wait", cancel_futures=ending == "cancel")
+    del executor
+    release.set()
+    assert eventually(lambda: not own_threads())
+    gate.open()
+
+
+def test_its_threads_stay_for_other_work_on_its_device(engine):
+    gate, log = Gate(engine, writes=[x := Var()]), []
+    with Executor(1, "own", engine=engine) as executor:
+        device = executor.submit(current_worker).result(TIMEOUT).device
+        engine.push(log.append, x, args=[1], device=device)
+    gate.open()
+    engine.waitall(TIMEOUT)
+    assert log == [1]
+    assert eventually(lambda: not own_threads())
+
+
+def test_the_child_of_a_fork_does_not_wait_for_the_parents_calls():
+    child = run_script(
+        """
+        import os, signal, threading
+        from weftline import engine
+        release = threading.Event()
+        with engine.Executor(2) as executor:
+            executor.submit(release.wait)
+            if pid := os.fork():
+                os.wait(), release.set()
+            else:
+                signal.alarm(10)
+                answer = executor.submit(int, "7")
+        if not pid:
+            print(answer.result())
+        """
+    )
+    assert child.stdout == "7\n"
 
 
 def test_it_runs_on_the_device_that_it_is_given(engine):
