@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 from weftline.engine import capturing, compiled, explanations, threads, waiting, workers
 from weftline.engine.core.state import FIRED, Signal
 from weftline.engine.core.sync import FOREVER, SECOND
+from weftline.engine.futures import Promise
 from weftline.engine.watches import Watch
 from weftline.jit import memory
 
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from weftline.engine.engines import Engine
 
 _LOOK_EVERY = SECOND  # Even a courier on duty may be held up, by a Future's callback that blocks.
+_NAP = 0.001  # Seconds.
 
 
 async def variables(engine: Engine, holders: Sequence[object], write: bool, timeout: int) -> None:
@@ -42,6 +44,10 @@ async def variables(engine: Engine, holders: Sequence[object], write: bool, time
 
 async def owner(engines: Sequence[Engine], address: int) -> None:
     """Until a group that has used these engines is over."""
+
+    def is_member(letter: object) -> bool:
+        return isinstance(letter, Promise) and letter._state.group == address
+
     if engines:
         capturing.refuse()
         watch = Watch(compiled.watch_owner(address))
@@ -49,6 +55,9 @@ async def owner(engines: Sequence[Engine], address: int) -> None:
     for engine in engines:
         compiled.collect(engine._address)
         engine._courier.deliver()
+        # Until its callbacks have run a Future is not dropped, and its failure not the group's.
+        for _ in engine._courier.await_others(is_member):
+            await asyncio.sleep(_NAP)
 
 
 async def _fires(engine: Engine, watch: Watch, signal: int, deadline: int) -> bool:

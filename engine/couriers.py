@@ -3,7 +3,9 @@
 import ctypes
 import logging
 import threading
-from collections.abc import Callable
+import time
+import weakref
+from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
 from weftline.engine import compiled, threads
@@ -72,6 +74,13 @@ class Courier:
         except BaseException:
             self._ring()
             raise
+
+    def await_others(self, matters: Callable[[Any], bool]) -> Iterator[None]:
+        """Patience for those who must not block: it yields while they are to sleep for a moment."""
+        letters = [*map(weakref.ref, filter(matters, [*self._inbox]))]
+        give_up = time.monotonic() + _PATIENCE
+        while any(each() in self._inbox for each in letters) and time.monotonic() < give_up:
+            yield
 
     def _settle(self, letter: Letter) -> None:
         if letter in self._inbox:

@@ -158,6 +158,26 @@ def test_leaving_a_group_lets_other_tasks_run_and_raises_its_failures(engine, to
         run(main())
 
 
+def test_a_group_raises_the_failure_of_a_future_that_only_its_callback_held(engine, monkeypatch):
+    monkeypatch.setattr("weftline.engine.couriers._PATIENCE", TIMEOUT)
+    entered, release = threading.Event(), threading.Event()
+
+    def hold_up(future):
+        entered.set()
+        release.wait(TIMEOUT)
+
+    async def request():
+        async with Group():
+            gate = Gate(engine, writes=[x := Var()])
+            engine.submit(fail, x).add_done_callback(hold_up)
+            gate.open()
+            assert entered.wait(TIMEOUT)
+            asyncio.get_running_loop().call_soon(release.set)
+
+    with pytest.raises(OperatorError, match="boom"):
+        run(request())
+
+
 def test_a_block_that_raises_cancels_the_rest_and_waits_for_what_runs(engine):
     x, blockers, log = Var(), [], []
 
