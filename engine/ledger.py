@@ -17,6 +17,7 @@ Loops run over `dict(...)` snapshots; `dict.copy` can itself be corrupted by a f
 
 from __future__ import annotations
 
+import bisect
 import contextvars
 import ctypes
 import threading
@@ -101,9 +102,8 @@ class Ledger:
         self._owed: dict[int, Failures] = {}  # By the number of the thread.
         self.owners: set[int] = set()  # Addresses of groups that have yet to look at their blame.
         self.bulletin: Box = [[]]  # The latest. The core reads this.
-        self._for_foreign_waits: list[
-            tuple[int, Bulletin]
-        ] = []  # With the news before each report.
+        self._identity = scheduler.identity
+        self._for_foreign_waits: list[tuple[int, Bulletin]] = []  # With the news before a report.
         scheduler.bulletin = id(self.bulletin)
 
     def bulletin_at(self, news: int) -> Box:
@@ -114,6 +114,17 @@ class Ledger:
             if self._retirement.foreign_waits == 1:
                 self._for_foreign_waits = []
             return held
+
+    def _keep_for_foreign_waits(self) -> None:
+        """Before a report. Waits that overlap without end must not keep every failure."""
+        news, kept = self._retirement.news, []
+        if self._retirement.foreign_waits:
+            waiting = (x for x in threads.foreign_callers() if x.waits_in == self._identity)
+            oldest = min((caller.news for caller in waiting), default=news)
+            kept = self._for_foreign_waits
+            del kept[: bisect.bisect_left(kept, oldest, key=lambda pair: pair[0])]
+            kept.append((news, self.bulletin[0]))
+        self._for_foreign_waits = kept
 
     def news_if_clear(self) -> int:
         """The core's count of news, or -1 if some failure is still due to anyone."""
@@ -181,10 +192,7 @@ class Ledger:
         with self.lock:
             if record in self._unreported:
                 self._owed.setdefault(record.thread, {})[record] = evidence
-                if self._retirement.foreign_waits:
-                    self._for_foreign_waits.append((self._retirement.news, self.bulletin[0]))
-                else:
-                    self._for_foreign_waits = []
+                self._keep_for_foreign_waits()
                 compiled.report(self._scheduler, record.address)
                 following: Bulletin = []
                 self.bulletin[0].append((record, evidence, following))

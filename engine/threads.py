@@ -5,10 +5,13 @@ import contextvars
 import itertools
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from typing import Any
 
 from weftline.engine import compiled
+from weftline.engine.core.foreign.state import Caller, Roster
 from weftline.engine.core.state import FIRST_FOREIGN_THREAD
+from weftline.jit import memory
 
 
 class _Pusher:
@@ -21,6 +24,8 @@ _pushers: weakref.WeakValueDictionary[int, _Pusher] = weakref.WeakValueDictionar
 _threads: weakref.WeakValueDictionary[int, threading.Thread] = weakref.WeakValueDictionary()
 _remembered: collections.deque[tuple[int, str]] = collections.deque(maxlen=2**13)
 _is_remembering = False
+
+roster = memory.allocate(Roster)
 
 
 def number_thread() -> None:
@@ -62,8 +67,18 @@ def current_number() -> int:
 
 
 def is_live_pusher(number: int) -> bool:
-    """False for a worker, or a thread that has ended. Of one that C started there is no telling."""
-    return number in _pushers or number >= FIRST_FOREIGN_THREAD
+    """False for a worker, or a thread that has ended."""
+    if number >= FIRST_FOREIGN_THREAD:
+        return any(caller.number == number for caller in foreign_callers())
+    return number in _pushers
+
+
+def foreign_callers() -> Iterator[Any]:
+    """Views of the entries in the C API's roster."""
+    address = roster.first
+    while address:
+        yield (caller := memory.view(Caller, address))
+        address = caller.next
 
 
 def fill_post(

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import ctypes
 import os
+import threading
 import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from weftline.engine import compiled, journal
+from weftline.engine import compiled, journal, threads
 from weftline.engine.core import state as core
-from weftline.engine.core.foreign import calls, handles, pushes, state, visits, waits
+from weftline.engine.core.foreign import calls, handles, pushes, roster, state, visits, waits
 from weftline.engine.core.sync import FOREVER, SECOND
 from weftline.engine.dependencies import vars_of
 from weftline.engine.engines import open_engines
@@ -32,7 +33,7 @@ _NAME = ctypes.create_string_buffer(b"weftline.c_api")  # A capsule does not cop
 _PATIENCE = 1.0  # Seconds, at exit, for C's threads to leave Python.
 
 _library = Library(
-    [*_ENTRIES, calls.run, handles.leave_to_waiter, visits.shut],
+    [*_ENTRIES, calls.run, handles.leave_to_waiter, roster.prepare, visits.shut],
     decided_by=[Path(core.__file__).parent],
 )
 _leave_to_waiter = _library.callable(handles.leave_to_waiter)
@@ -40,7 +41,9 @@ _new_capsule = memory.python_function("PyCapsule_New", ctypes.py_object, *[ctype
 _drop_reference = memory.python_function("Py_DecRef", None, ctypes.py_object)
 _helpers: dict[Engine, Helper] = {}
 
-memory.immortal(_NAME)
+if _error := _library.callable(roster.prepare)(ctypes.byref(threads.roster)):
+    raise OSError(_error, os.strerror(_error))
+memory.immortal((_NAME, threads.roster))
 compiled.runtime.run_foreign = _library.address(calls.run)
 
 
@@ -66,6 +69,7 @@ class Helper:
         for entry in _ENTRIES:
             setattr(table, entry.__name__, _library.address(entry))
         table.runtime = ctypes.addressof(compiled.runtime)
+        table.roster = ctypes.addressof(threads.roster)
         table.clear_at = engine._ledger.news_if_clear()
         memory.pin(table, {"engine": engine, "helper": self})
 
@@ -90,11 +94,13 @@ class Helper:
             _words(found, len(variables))[position] = _handle_to(var)
 
     def release_var(self, at: int) -> None:
-        """One that is not this engine's. Another's operators may have borrowed it."""
+        """Operators of another engine, or of one that is still closing, may have borrowed it."""
         (address,) = _words(at, 1)
         owner = open_engines.get(memory.view(core.Variable, address).engine)
         if owner is None or not _leave_to_waiter(owner._address, address):
             _drop_reference(memory.carrier_at(address))
+        elif owner._scheduler.is_closed:  # It may have collected for the last time.
+            compiled.collect(owner._address)
 
     def define(self, at: int) -> None:
         words = _words(at, 1)
@@ -133,21 +139,22 @@ class Helper:
         finally:
             self.table.clear_at = ledger.news_if_clear()
 
-    def explain(self, error: BaseException) -> tuple[int, bytes]:
-        """A status and a message. The other failures that a `waitall` reports go into that too."""
+    def explain(self, error: BaseException) -> tuple[int, bytes, bool]:
+        """A status, a message with all that a `waitall` reports, and whether it is Ctrl-C."""
         errors = (error, *getattr(error, "others", ()))
         lines = [f"{type(each).__name__}: {each}" for each in errors]
         if len(errors) > 1:  # First, since the message may be cut short.
             lines.insert(0, f"{len(errors)} failures:")
         encoded = "\n".join(lines).replace("\0", " ").encode(errors="replace")
         whole_characters = encoded[: state.MESSAGE_SIZE - 1].decode(errors="ignore").encode()
-        return _status_of(error), whole_characters
+        return _status_of(error), whole_characters, isinstance(error, KeyboardInterrupt)
 
 
 def _status_of(error: BaseException) -> int:
     if isinstance(error, OperatorError | CancelledError):
         return state.FAILED
-    if isinstance(error, KeyboardInterrupt):
+    is_main = threading.get_ident() == threading.main_thread().ident
+    if isinstance(error, KeyboardInterrupt) or (is_main and not isinstance(error, Exception)):
         return state.INTERRUPTED
     return state.TIMED_OUT if isinstance(error, TimeoutError) else state.REFUSED
 

@@ -28,7 +28,7 @@ enum {
     WEFTLINE_FAILED = 1,      /* An operator failed or was cancelled, and this reports it. */
     WEFTLINE_TIMED_OUT = 2,
     WEFTLINE_REFUSED = 3,     /* A bad argument, a closed engine, a wait that could never end. */
-    WEFTLINE_INTERRUPTED = 4  /* Ctrl-C. It is still pending, for Python to raise. */
+    WEFTLINE_INTERRUPTED = 4  /* Ctrl-C, or a signal handler's SystemExit. It is left pending. */
 };
 
 /* Flags of `new_var`: `Var(empty=True)` and `Var(poison=False)`. */
@@ -48,7 +48,8 @@ typedef struct weftline_error {
 } weftline_error;
 
 /* A kind of operator. Set exactly one of `run` and `start`; the rest may be zero. Its functions
- * are called without the GIL, and must not unwind. */
+ * must not unwind. They are called without the GIL, except that the deleter may be called inside
+ * `complete` or a refused `push`, and then has the GIL if that caller does. */
 typedef struct weftline_definition {
     const char *name; /* For errors and profiles. */
     /* The operator ends when this returns. Anything but 0 is a failure. */

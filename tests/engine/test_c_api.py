@@ -4,6 +4,7 @@ import ctypes
 import gc
 import shutil
 import subprocess
+import sys
 import sysconfig
 import weakref
 from pathlib import Path
@@ -17,6 +18,7 @@ from tests.engine.harness import (
     TIMEOUT,
     Gate,
     at_every_size,
+    blocked_in,
     eventually,
     fail,
     in_thread,
@@ -24,7 +26,7 @@ from tests.engine.harness import (
     reported_by,
 )
 from weftline import profiler
-from weftline.engine import CancelledError, EngineError, Group, OperatorError, hooks, partition
+from weftline.engine import CancelledError, EngineError, Group, OperatorError, Var, hooks, partition
 
 pytestmark = pytest.mark.skipif(not shutil.which("gcc"), reason="gcc is not installed")
 
@@ -136,6 +138,31 @@ def test_foreign_threads_that_wait_together_each_get_the_error(client, engine, w
     assert reported_by(engine.waitall) == ["set_result"]  # This thread pushed it.
 
 
+def test_a_failure_is_not_kept_for_a_pusher_that_has_ended(client, engine):
+    assert client.foreign("push_failure") == OK
+    assert reported_by(engine.waitall) == ["fail"]
+    assert client.foreign("wait_for_all") == OK
+    assert not engine._ledger._owed
+    assert client.foreign("wait_for_all", keep_gil=True) == OK
+
+
+def test_foreign_waits_that_overlap_keep_only_the_failures_of_their_own_time(client, engine):
+    waits = []
+    for _ in range(10):
+        waits.append((Gate(engine), in_thread(client.foreign, "wait_for_all")))
+        assert eventually(lambda: engine._scheduler.admission.epoch_pushes == 0)
+        engine.push(fail, writes=[x := Var()])
+        assert reported_by(engine.wait, x) == ["fail"]
+        if len(waits) == 3:
+            gate, wait = waits.pop(0)
+            gate.open()
+            assert wait.result(TIMEOUT) in (OK, FAILED)
+    assert len(engine._ledger._for_foreign_waits) <= 3
+    for gate, wait in waits:
+        gate.open()
+        wait.result(TIMEOUT)
+
+
 def test_a_payload_lives_until_its_operator_is_cancelled_and_its_turn_comes(client, engine):
     gate = Gate(engine, writes=[client.var], always=True)
     assert client.foreign("push_count") == OK
@@ -201,6 +228,31 @@ def test_a_released_variable_lives_until_its_operators_end(client, engine, how):
     engine.waitall(TIMEOUT)
     assert client.counted == 1
     assert eventually(lambda: gc.collect(0) < 0 or alive() is None)
+
+
+def test_a_variable_that_is_released_as_its_engine_closes_outlives_its_operators(client, engine):
+    alive, gate = weakref.ref(client.var), Gate(engine)
+    closing = blocked_in(engine.close)
+    assert client.foreign("push_deferred") == OK
+    client.releasing.await_start()
+    gate.open()
+    assert eventually(lambda: engine._scheduler.is_closed)
+    held = client.var  # So that a mistake is no crash.
+    before = sys.getrefcount(held)
+    client.foreign("release_first")
+    dropped = before - sys.getrefcount(held)
+    client.releasing.complete_deferred()
+    closing.result(TIMEOUT)
+    del held
+    assert dropped == 0
+    assert eventually(lambda: gc.collect(0) < 0 or alive() is None)
+
+
+def test_an_exception_that_the_caller_has_set_stays_set(client):
+    alive = weakref.ref(client.var)
+    with pytest.raises(KeyError):
+        client.holding.release_between(ctypes.pythonapi.PyErr_SetNone, ctypes.py_object(KeyError))
+    assert alive() is None
 
 
 def test_an_unused_variable_is_freed_as_it_is_released(client):
@@ -290,6 +342,31 @@ def test_ctrl_c_ends_a_wait_on_the_main_thread_and_is_then_raised(library):
         """,
     )
     assert child.stdout.startswith("KeyboardInterrupt")
+
+
+def test_a_signal_handler_that_exits_ends_a_wait_and_then_the_program(library):
+    child = run_client(
+        library,
+        """
+        kept = []
+        def terminate(done):
+            kept.append(done)
+            while "_finish" not in repr(sys._current_frames()[main]):
+                os.sched_yield()
+            os.kill(os.getpid(), signal.SIGTERM)
+        import threading
+        main = threading.get_ident()
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit(5))
+        engine.push_async(terminate)
+        try:
+            client.releasing.wait_for_all()
+            print("not interrupted")
+        except SystemExit as error:
+            print(error.code)
+        kept[0]()
+        """,
+    )
+    assert child.stdout == "5\n"
 
 
 @pytest.mark.parametrize("compiler", ["gcc", "g++"])

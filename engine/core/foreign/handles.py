@@ -39,7 +39,8 @@ def var_object(variable: Variable | None) -> Maybe:
 
 @function
 def release_var(table: Table, variable: Variable | None) -> None:
-    if variable is not None and not leave_to_waiter(scheduler_of(table.engine), variable):
+    scheduler = scheduler_of(table.engine)
+    if variable is not None and (scheduler.is_closed or not leave_to_waiter(scheduler, variable)):
         words = stack_array(i64, 1)
         words[0] = cast(i64, variable)
         visits.ask(table, text("release_var"), words, None)
@@ -48,7 +49,7 @@ def release_var(table: Table, variable: Variable | None) -> None:
 @function
 def leave_to_waiter(scheduler: Scheduler, variable: Variable) -> bool:
     """Have a handle's reference dropped after the variable's users, if they are this engine's."""
-    if variable.engine.load("acquire") != scheduler.identity or scheduler.is_closed:
+    if variable.engine.load("acquire") != scheduler.identity:
         return False
     draft, first = stack(Draft), stack(Signal)
     drafts.begin(draft, scheduler, stack_array(Inline[Mention], 1))

@@ -20,7 +20,7 @@ from weftline.engine.core import (
 from weftline.engine.core.admission import Receipt
 from weftline.engine.core.callees import WRITING
 from weftline.engine.core.drafts import MENTIONS_ON_STACK, Draft, Mention
-from weftline.engine.core.foreign import calls, mentions, visits
+from weftline.engine.core.foreign import calls, mentions, roster, visits
 from weftline.engine.core.foreign.state import OK, REFUSED, Call, Error, Function, Variables, Wish
 from weftline.engine.core.foreign.visits import Visit
 from weftline.engine.core.parameters import MOST_NBYTES, Parameters
@@ -81,7 +81,7 @@ def push_quickly(callee: Function, wish: Wish, receipt: Receipt) -> bool:
     model, origin = draft.operator, draft.operator.origin
     model.queue, model.lane = queue, callee.lane_number
     origin.callee, origin.device = py.carrier_of(callee), callee.device
-    origin.thread = visits.number_thread(scheduler.runtime)
+    origin.thread = roster.number_thread(callee.table)
     mentions.begin(draft, wish.read_count + wish.write_count)
     mentions.add(draft, wish.reads, wish.read_count, READS)
     mentions.add(draft, wish.writes, wish.write_count, WRITING)

@@ -58,10 +58,27 @@ class Api(Struct):
     waitall: object
 
 
+class Caller(Struct):
+    """A thread in the roster. Only that thread writes it."""
+
+    next: Caller | None
+    number: Atomic[i64]  # 0 once it has ended.
+    waits_in: Atomic[i64]  # The identity of a scheduler, or 0.
+    news: Atomic[i64]  # No more than that scheduler's, at the start of the wait.
+
+
+class Roster(Struct):
+    """See `roster.py`. There is one in the process."""
+
+    first: Atomic[Caller | None]
+    key: i64  # Thread-local: its Caller.
+
+
 class Table(Api):
     """One engine's. It is immortal, and so are its objects."""
 
     runtime: Runtime
+    roster: Roster
     engine: PyObject
     helper: PyObject  # See `capi/tables.py`.
     clear_at: Atomic[i64]  # The engine's news when it was last known to have no failure due.

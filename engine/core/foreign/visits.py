@@ -1,10 +1,13 @@
 """Entering Python from a thread in any state, and turning its exceptions into statuses."""
 
+# mypy: disable-error-code="empty-body"
+
 from __future__ import annotations
 
-from typing import cast
+from collections.abc import Callable
+from typing import Annotated, cast
 
-from weftline.engine.core import operators, sync
+from weftline.engine.core.foreign import roster
 from weftline.engine.core.foreign.state import (
     INTERRUPTED,
     MESSAGE_SIZE,
@@ -14,32 +17,26 @@ from weftline.engine.core.foreign.state import (
     Table,
     Text,
 )
-from weftline.engine.core.state import FIRST_FOREIGN_THREAD, Runtime
 from weftline.jit import cpython as py
 from weftline.jit import function
-from weftline.jit.cpython import Maybe
-from weftline.jit.lowlevel import Pointer, Struct, i32, i64, stack, text
+from weftline.jit.cpython import Maybe, PyObject
+from weftline.jit.lowlevel import Length, Pointer, Struct, extern, i32, i64, stack, text
 
 
 class Visit(Struct):
     is_counted: bool
     gil: i32
+    set_aside: Annotated[Pointer[Maybe], Length(3)]  # An exception that the caller had set.
+
+
+@extern
+def Py_AddPendingCall(callee: Callable[[PyObject], i32], argument: PyObject) -> i32: ...
 
 
 @function
 def is_pythons() -> bool:
     """Whether Python knows the calling thread, which need not hold the GIL."""
     return py.PyGILState_GetThisThreadState() is not None
-
-
-@function
-def number_thread(runtime: Runtime) -> i32:
-    """For a thread that may not take the GIL. Python would forget it after each visit anyway."""
-    if operators.thread_number(runtime) == 0:
-        count = runtime.foreign_threads.fetch_add(1, "relaxed")
-        number = FIRST_FOREIGN_THREAD + count % FIRST_FOREIGN_THREAD
-        sync.swap_thread_local(runtime.thread_key, cast(object, number))
-    return i32(operators.thread_number(runtime))
 
 
 @function
@@ -53,8 +50,9 @@ def begin(table: Table, visit: Visit, error: Error | None) -> bool:
             table.visitors.fetch_add(-1, "release")
             refuse(error, text("Python is exiting"))
             return False
-        number_thread(table.runtime)
+        roster.number_thread(table)
     visit.gil = py.PyGILState_Ensure()
+    py.PyErr_Fetch(visit.set_aside, visit.set_aside + 1, visit.set_aside + 2)
     return True
 
 
@@ -62,6 +60,9 @@ def begin(table: Table, visit: Visit, error: Error | None) -> bool:
 def end(table: Table, visit: Visit, result: Maybe, error: Error | None) -> i32:
     """Gives the status for a result of Python's, whose reference this takes."""
     status = OK if py.succeeded(result) else explain(table, error)
+    type_ = visit.set_aside[0]
+    if type_ is not None:
+        py.PyErr_Restore(type_, cast(PyObject, visit.set_aside[1]), visit.set_aside[2])
     py.PyGILState_Release(visit.gil)
     if visit.is_counted:
         table.visitors.fetch_add(-1, "release")
@@ -80,19 +81,28 @@ def explain(table: Table, error: Error | None) -> i64:
     raised = py.take_exception()
     method = py.PyObject_GetAttrString(table.helper, text("explain"))
     answer = method and py.call(method, raised)
-    status = REFUSED
+    status, is_ctrl_c = REFUSED, False
     if answer is None:
         py.PyErr_WriteUnraisable(table.helper)
         refuse(error, text("the error could not be described"))
     else:
         status = py.as_integer(py.PyTuple_GetItem(answer, 0))
         refuse(error, py.PyBytes_AsString(py.PyTuple_GetItem(answer, 1)))
+        is_ctrl_c = py.PyTuple_GetItem(answer, 2) is table.runtime.known.true
     py.Py_DecRef(answer)
     py.Py_DecRef(method)
-    py.Py_DecRef(raised)
-    if status == INTERRUPTED:
+    if status != INTERRUPTED or is_ctrl_c or Py_AddPendingCall(raise_again, raised) != 0:
+        py.Py_DecRef(raised)
+    if is_ctrl_c:
         py.PyErr_SetInterrupt()
     return status
+
+
+@function
+def raise_again(raised: PyObject) -> i32:
+    """Python calls this on its main thread, as it would a signal handler."""
+    py.PyErr_Restore(py.PyObject_Type(raised), raised, None)
+    return i32(-1)
 
 
 @function

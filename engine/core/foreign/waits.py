@@ -2,8 +2,9 @@
 
 A thread of C's waits without the GIL, and asks Python afterwards only if a failure may be its to
 report. It cannot hold the ledger's bulletin from its start, as other waits do. So it counts itself
-in `foreign_waits`, for which the ledger keeps bulletins, and notes the `news` by which to find its
-own. Python's threads use Python's waits, which see to Ctrl-C and to waits inside operators.
+in `foreign_waits`, for which the ledger keeps bulletins, and notes in the roster the `news` by
+which to find its own. Python's threads use Python's waits, which see to Ctrl-C and to waits inside
+operators.
 """
 
 from __future__ import annotations
@@ -12,8 +13,8 @@ from typing import cast
 
 from weftline.engine.core import drafts, epochs, reclaim, signals, sync, waits
 from weftline.engine.core.drafts import MENTIONS_ON_STACK, Draft, Mention
-from weftline.engine.core.foreign import mentions, visits
-from weftline.engine.core.foreign.state import OK, TIMED_OUT, Error, Table, Variables
+from weftline.engine.core.foreign import mentions, roster, visits
+from weftline.engine.core.foreign.state import OK, TIMED_OUT, Caller, Error, Table, Variables
 from weftline.engine.core.push import scheduler_of
 from weftline.engine.core.state import EXCLUDES, READS, Scheduler, Signal
 from weftline.engine.core.sync import FOREVER, SECOND
@@ -38,15 +39,17 @@ def wait(
     drafts.begin(draft, scheduler, stack_array(Inline[Mention], MENTIONS_ON_STACK))
     mentions.begin(draft, count)
     mentions.add(draft, variables, count, EXCLUDES if write else READS)
-    words, news = stack_array(i64, 4), enter(scheduler)
-    if is_plain(scheduler) and mentions.claim(draft) and waits.queue_waiters(draft, first):
-        status = await_all(scheduler, first.next, timeout, error)
-        if status == OK and has_poison(first.next):
-            words[0], words[1] = news, cast(i64, first.next)
+    words, status, is_queued = stack_array(i64, 4), i32(OK), False
+    if is_plain(scheduler):
+        caller = enter(table, scheduler)
+        is_queued = mentions.claim(draft) and waits.queue_waiters(draft, first)
+        if is_queued:
+            status = await_all(scheduler, first.next, timeout, error)
+        if is_queued and status == OK and has_poison(first.next):
+            words[0], words[1] = caller.news.load("relaxed"), cast(i64, first.next)
             status = visits.ask(table, text("conclude_wait"), words, error)
-        leave(scheduler)
-    else:
-        leave(scheduler)
+        leave(caller, scheduler)
+    if not is_queued:
         words[0], words[1] = cast(i64, variables), count
         words[2], words[3] = write, in_nanoseconds(timeout)
         status = visits.ask(table, text("wait"), words, error)
@@ -62,7 +65,8 @@ def waitall(table: Table, timeout: f64, error: Error | None) -> i32:
         words[0] = in_nanoseconds(timeout)
         return visits.ask(table, text("waitall"), words, error)
     retirement, drained = scheduler.retirement, signals.create()
-    words[0] = news = enter(scheduler)
+    caller = enter(table, scheduler)
+    words[0] = news = caller.news.load("relaxed")
     words[1] = epochs.close(scheduler.admission, drained)
     status = await_all(scheduler, drained, timeout, error)
     signals.drop(drained)
@@ -71,7 +75,7 @@ def waitall(table: Table, timeout: f64, error: Error | None) -> i32:
     is_clear = is_clear and retirement.news.load("seq_cst") == news
     if status == OK and not (is_clear and table.clear_at.load("acquire") == news):
         status = visits.ask(table, text("conclude_waitall"), words, error)
-    leave(scheduler)
+    leave(caller, scheduler)
     return status
 
 
@@ -82,13 +86,18 @@ def is_plain(scheduler: Scheduler) -> bool:
 
 
 @function
-def enter(scheduler: Scheduler) -> i64:
+def enter(table: Table, scheduler: Scheduler) -> Caller:
+    caller = roster.own_entry(table.roster, roster.number_thread(table))
+    caller.news.store(0, "relaxed")  # Until it knows, the ledger must keep everything.
+    caller.waits_in.store(scheduler.identity, "release")
     scheduler.retirement.foreign_waits.fetch_add(1, "seq_cst")
-    return scheduler.retirement.news.load("seq_cst")
+    caller.news.store(scheduler.retirement.news.load("seq_cst"), "relaxed")
+    return caller
 
 
 @function
-def leave(scheduler: Scheduler) -> None:
+def leave(caller: Caller, scheduler: Scheduler) -> None:
+    caller.waits_in.store(0, "release")
     scheduler.retirement.foreign_waits.fetch_add(-1, "release")
 
 

@@ -93,6 +93,12 @@ int wait_for_all(void) { return api->waitall(api, PATIENCE, &why); }
 int release_first(void) { api->release_var(api, vars[0]); return 0; }
 int push_release_of_first(void) { return push(release_own, vars[0], NULL, vars[0]); }
 
+/* As an extension's error path does it, between calls that the test passes in. */
+int release_between(void (*before)(void *), void *argument) {
+    before(argument);
+    return release_first();
+}
+
 int adopt(void *object) {
     size_t room = 1;
     return api->vars_of(api, object, &vars[0], &room, &why);
