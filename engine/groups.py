@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import itertools
+import sys
 import weakref
 from typing import TYPE_CHECKING, NoReturn, Self, final
 
@@ -166,7 +167,7 @@ class Group(compiled.carrier(Owner, deallocate_owner)):  # type: ignore[misc]
             first = ledger.combined(due)
             for each in (first, *first.others):
                 error.add_note(f"In the group: {type(each).__name__}: {each}")
-            if isinstance(error, SystemExit):  # That is never printed, but what is unreported is.
+            if _is_never_printed(error):  # But what is unreported is.
                 due = {record: evidence for record, evidence in due.items() if record.cancelled}
             ledger.report_all(due, self)
 
@@ -227,6 +228,11 @@ class Group(compiled.carrier(Owner, deallocate_owner)):  # type: ignore[misc]
 def _unless_deadlocked(error: BaseException | None) -> contextlib.suppress:
     """The block's own exception says more than that the wait after it cannot end."""
     return contextlib.suppress(*[] if error is None else [DeadlockError])
+
+
+def _is_never_printed(error: BaseException) -> bool:
+    cancelled = getattr(sys.modules.get("asyncio"), "CancelledError", SystemExit)
+    return isinstance(error, SystemExit | cancelled)
 
 
 def _sweep() -> None:

@@ -11,7 +11,7 @@ then whatever the loop captures.
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import Any, NamedTuple, NoReturn, Protocol, TypeAlias
 
 import numpy as np
 
@@ -124,6 +124,9 @@ class DeviceArray(memory.carrier(DeviceArrayState)):  # type: ignore[misc]
     def __cuda_array_interface__(self) -> dict[str, Any]:
         facts = self._view.__array_interface__
         return {x: facts[x] for x in ("shape", "strides", "typestr", "data")} | {"version": 3}
+
+    def __array__(self, *args: object, **kwargs: object) -> NoReturn:
+        raise TypeError(f"NumPy cannot reach memory on {self._card.device}")
 
     def __repr__(self) -> str:
         return f"<DeviceArray {self.dtype} {self.shape} on {self._card.device}>"

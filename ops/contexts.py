@@ -38,3 +38,8 @@ def unrecorded(function: Callable[..., Result], /, *args: Any, **kwargs: Any) ->
         return function(*args, **kwargs)
     finally:
         recording.reset(token)
+
+
+def plain() -> Setting:
+    """`with` this, calls are neither recorded nor traced."""
+    return Setting({recording: None, tracing: None})

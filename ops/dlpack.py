@@ -15,7 +15,8 @@ from weftline.ops.exchange import NumPyArray
 if TYPE_CHECKING:
     from weftline.ops.ndarray import NDArray
 
-HOST = (1, 0)  # DLPack's name for the processor's memory, which every device here uses.
+HOST = (1, 0)  # DLPack's name for the processor's memory, which every device but a GPU uses.
+CUDA = 2
 
 
 def from_dlpack(a: Any, *, device: Device | None = None, copy: bool | None = None) -> NDArray:
@@ -28,6 +29,8 @@ def from_dlpack(a: Any, *, device: Device | None = None, copy: bool | None = Non
     if copy:  # At the call, since the producer may change its memory as soon as this returns.
         return exchange.array(source if source is a else source._values(), device=device)
     like = source._layout
+    if device is not like.device and (like.is_on_gpu or device.kind == "gpu"):
+        raise BufferError(f"{like.device} and {device} share no memory; pass copy=True")
     layout = layouts.strided(like.shape, like.strides, like.dtype, device, like.is_writable)
     return compiled.view(layout, 0, source)  # type: ignore[no-any-return]
 
@@ -60,6 +63,10 @@ def export(
     copy: bool | None,
 ) -> Any:
     """The body of `NDArray.__dlpack__`."""
+    if array._layout.is_on_gpu:
+        if dl_device != HOST or copy is False:
+            raise BufferError("an array on a GPU can be exported only as a copy on the host")
+        copy = True
     if stream is not None:
         raise ValueError(f"an array in host memory takes stream=None, got {stream!r}")
     if dl_device is not None and dl_device != HOST:

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from weftline import ops
-from weftline.engine import Device, Var, vars_of
+from weftline.engine import Device, Var, hooks, vars_of
+from weftline.jit.gpus import DeviceArray
 from weftline.ops import compiled, contexts, layouts, loans, storage
 from weftline.ops.layouts import FLOAT32, DType, Layout, as_device, as_dtype
 
@@ -47,11 +48,14 @@ def copy_in(obj: Any, dtype: Any, device: Device | None, default_float: DType) -
     source = np.asarray(obj, None if dtype is None else as_dtype(dtype))
     is_default = dtype is None and source.dtype == np.float64 and not _holds_float64(obj)
     element = default_float if is_default else as_dtype(source.dtype)
-    result = storage.allocate(
-        layouts.dense(source.shape, element, as_device(device)), "array", Var()
-    )
+    wanted = layouts.dense(source.shape, element, as_device(device))
+    on_host = layouts.dense(source.shape, element, None) if wanted.is_on_gpu else wanted
+    result = storage.allocate(on_host, "array", Var())
     with np.errstate(over="ignore"):
         np.copyto(numpy_view(result), source, "unsafe")
+    if wanted.is_on_gpu:
+        with contexts.plain():
+            result = result._copied(element, as_device(device))
     # In a graph this array is a constant, and each run needs a copy that it may change or return.
     return result if contexts.tracing.get() is None else result.copy()
 
@@ -85,6 +89,27 @@ def from_numpy(a: NumPyArray) -> NDArray:
 
 def numpy_view(source: NDArray) -> NumPyArray:
     """Of its memory, whatever is pending. The view keeps that alive."""
+    if source._layout.is_on_gpu:
+        raise BufferError(f"NumPy cannot reach memory on {source.device}; use .asnumpy()")
+    return _any_view(source)
+
+
+def device_view(source: NDArray) -> DeviceArray:
+    card = hooks.card_of(source.device)
+    return DeviceArray(_any_view(source), card)
+
+
+def clear(array: NDArray) -> None:
+    """Fill one that no operator is using with zeros. This does not count as writing it."""
+    if not array._layout.is_on_gpu:
+        return numpy_view(array).fill(0)
+    with contexts.plain():
+        alias = compiled.view(array._layout, 0, array, Var())
+        alias[...] = 0
+        alias.wait_to_read()
+
+
+def _any_view(source: NDArray) -> NumPyArray:
     layout = source._layout
     interface = {
         "version": 3,

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, cast
 
 from weftline import jit
+from weftline.engine import Device
 from weftline.jit.lowlevel import (
     Pointer,
     Struct,
@@ -20,6 +21,7 @@ from weftline.jit.lowlevel import (
 from weftline.ops import results
 from weftline.ops.core.state import Task
 from weftline.ops.core.tasks import begin, end
+from weftline.ops.gpu import kernels
 from weftline.ops.layouts import DType, Layout
 from weftline.ops.steps import Step, settings_of
 
@@ -47,7 +49,10 @@ def generating_step(
     updates: int = 0,
 ) -> Step:
     """Positions count the elements of `result` in the order of its memory."""
-    kernel, extent = _kernel(recipe, result.dtype), settings_of(_Extent, size=result.size)
+    is_on_gpu, extent = result.is_on_gpu, settings_of(_Extent, size=result.size)
+    kernel = (
+        _grid(recipe, result.dtype, result.device) if is_on_gpu else _kernel(recipe, result.dtype)
+    )
     return results.filling_step(recipe.name, kernel, extent, result, inputs, out, updates=updates)
 
 
@@ -84,3 +89,20 @@ def _kernel(recipe: Recipe, dtype: DType) -> jit.Kernel:
         end(task)
 
     return generate
+
+
+@functools.cache
+def _grid(recipe: Recipe, dtype: DType, device: Device | None) -> jit.Kernel:
+    """The host prepares, so a generator's state can stay there."""
+    stored: Any = dtype.type
+    prepare, element = recipe.prepare, recipe.element
+
+    def generate(task: Task) -> None:
+        size = cast(_Extent, begin(task)).size
+        parameters = prepare(task, size, stored(0))
+        result = cast(Pointer[stored], task.slots[0].data)
+        for position in jit.prange(size):
+            result[position] = stored(element(position, parameters))
+        kernels.end(task)
+
+    return kernels.kernel_on(device, generate)

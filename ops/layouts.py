@@ -50,6 +50,10 @@ class Layout:
         return self.size * self.dtype.itemsize
 
     @property
+    def is_on_gpu(self) -> bool:
+        return self.device is not None and self.device.kind == "gpu"
+
+    @property
     def native_dtype(self) -> DType:
         return self.dtype.newbyteorder("=")
 
@@ -182,5 +186,5 @@ def as_device(given: object) -> Device:
     if not isinstance(given, Device):
         raise TypeError(f"device must be a device such as engine.cpu(0), got {given!r}")
     if given.kind == "gpu":
-        raise engine.EngineError(f"{given} is not available: there is no GPU back end")
+        engine.hooks.card_of(given)  # It raises, and says what is missing.
     return given

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 import math
@@ -12,9 +13,20 @@ import numpy as np
 
 from weftline import jit
 from weftline.ops import exchange, layouts, loops, tiling
+from weftline.ops.gpu import loops as gpu_loops
+from weftline.ops.gpu import transfers
 from weftline.ops.layouts import DType, Layout, Shape
 from weftline.ops.loops import Access
-from weftline.ops.steps import ANY_INTEGER, Range, Step, Work, kernel_step, traced_as
+from weftline.ops.steps import (
+    ANY_INTEGER,
+    Range,
+    Step,
+    Work,
+    followed_by,
+    interim,
+    kernel_step,
+    traced_as,
+)
 
 if TYPE_CHECKING:
     from weftline.ops.ndarray import NDArray
@@ -90,11 +102,11 @@ def mapping_step(
     """
     result = result or result_layout(inputs, formula.result)
     operands = [result, *inputs]
-    strides = [each.broadcast_strides(result.shape) for each in operands]
-    axes = tiling.cut(result.shape, strides, [each.dtype.itemsize for each in operands])
     types = (formula.result, *formula.inputs)
-    written, *read = map(Access.of, (each.dtype for each in operands), types, axes[0].strides)
-    read = [each.staged(at, *axes[:2]) for at, each in enumerate(read, 1)]
+    if result.is_on_gpu:
+        kernel, settings = gpu_loops.mapping(formula.body, operands, types, formula.may_fail)
+    else:
+        kernel, settings = _host_loop(formula.body, operands, types)
     ranges = [*map(_range_of, formula.inputs)]
 
     detours: dict[tuple[object, ...], Step] = {}
@@ -117,8 +129,8 @@ def mapping_step(
 
     step = kernel_step(
         formula.name,
-        loops.mapping_kernel(formula.body, written, *read),
-        tiling.settings_for(axes),
+        kernel,
+        settings,
         result,
         inputs,
         has_out=has_out,
@@ -131,6 +143,17 @@ def mapping_step(
         name=formula.name, inputs=inputs, result=result, has_out=has_out, formula=formula, lane=lane
     )
     return traced_as(work, step)
+
+
+def _host_loop(
+    body: Callable[..., Any], operands: Sequence[Layout], types: Sequence[DType]
+) -> tuple[jit.Kernel, Any]:
+    shape = operands[0].shape
+    strides = [each.broadcast_strides(shape) for each in operands]
+    axes = tiling.cut(shape, strides, [each.dtype.itemsize for each in operands])
+    written, *read = map(Access.of, (each.dtype for each in operands), types, axes[0].strides)
+    read = [each.staged(at, *axes[:2]) for at, each in enumerate(read, 1)]
+    return loops.mapping_kernel(body, written, *read), tiling.settings_for(axes)
 
 
 def _range_of(dtype: DType) -> Range:
@@ -163,9 +186,32 @@ def copy_step(
     """It casts as `astype` does. A copy between devices runs in the copy lane of the result's."""
     dtype = (result or source).native_dtype
     crosses = result is not None and source.device not in (None, result.device)
+    if result is not None and crosses and (source.is_on_gpu or result.is_on_gpu):
+        return _transfer_step(name, source, result, has_out)
     lane = "copy" if crosses else "compute"
     formula = Formula(name, same, [dtype], dtype)
     return mapping_step(formula, [source], result, has_out=has_out, lane=lane)
+
+
+def _transfer_step(name: str, source: Layout, result: Layout, has_out: bool) -> Step:
+    """Only dense bytes cross, so any rearranging is done on either side."""
+    if source.is_on_gpu and result.is_on_gpu:
+        with interim():
+            home = _transfer_step(
+                name, source, layouts.dense(source.shape, result.dtype, None), False
+            )
+        return followed_by(home, _transfer_step(name, home.result, result, has_out))
+    arrival = layouts.dense(source.shape, result.dtype, result.device)
+    is_direct = arrival.arrangement == result.arrangement
+    with interim():
+        packed = contiguous_step(source, arrival.dtype)
+    with contextlib.nullcontext() if is_direct else interim():
+        target = result if is_direct else arrival
+        move = transfers.moving_step(name, packed.result, target, has_out and is_direct)
+    step = move if packed.result is source else followed_by(packed, move)
+    if is_direct:
+        return step
+    return followed_by(step, copy_step(arrival, result, has_out=has_out, name=name))
 
 
 cached_copy_step = functools.lru_cache(maxsize=256)(copy_step)

@@ -11,11 +11,12 @@ import numpy as np
 from weftline import engine
 from weftline.engine import Device
 from weftline.jit import memory
+from weftline.jit.gpus import DeviceArray
 from weftline.ops import compiled, contexts, dlpack, exchange, indexing
 from weftline.ops.autograd import keys, tape, walk
 from weftline.ops.core.tasks import NOT_REPLAYED
 from weftline.ops.exchange import NumPyArray
-from weftline.ops.layouts import DType, Layout, Shape, as_device
+from weftline.ops.layouts import DType, Layout, Shape
 from weftline.ops.operators import copying, creation, shapes
 
 
@@ -55,7 +56,7 @@ class NDArray(compiled.ArrayCarrier):  # type: ignore[misc]
 
     @property
     def device(self) -> Device:
-        return as_device(self._layout.device)
+        return self._layout.device or engine.cpu(0)
 
     @property
     def ndim(self) -> int:
@@ -205,7 +206,7 @@ class NDArray(compiled.ArrayCarrier):  # type: ignore[misc]
         return dlpack.export(self, stream, max_version, dl_device, copy)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return dlpack.HOST
+        return (dlpack.CUDA, self.device.index) if self._layout.is_on_gpu else dlpack.HOST
 
     @property
     def __engine_var__(self) -> engine.Var | tuple[engine.Var, ...]:
@@ -213,11 +214,11 @@ class NDArray(compiled.ArrayCarrier):  # type: ignore[misc]
         holder = self._holder
         return holder if isinstance(holder, engine.Var) else engine.vars_of(holder)
 
-    def __engine_array__(self) -> NumPyArray:
+    def __engine_array__(self) -> NumPyArray | DeviceArray:
         engine.vars_of(self)  # Which refuses an array of a trace.
         if self._lacks_replay():
             raise engine.EngineError(NOT_REPLAYED)
-        return exchange.numpy_view(self)
+        return (exchange.device_view if self._layout.is_on_gpu else exchange.numpy_view)(self)
 
     def __copy__(self) -> NDArray:
         return copying.copy(self)
@@ -233,6 +234,9 @@ class NDArray(compiled.ArrayCarrier):  # type: ignore[misc]
 
     def _values(self) -> NumPyArray:
         self.wait_to_read()
+        if self._layout.is_on_gpu:
+            copied = contexts.unrecorded(self._copied, self.dtype, engine.cpu(0))
+            return copied._values()
         return exchange.numpy_view(self)
 
     def _lacks_replay(self) -> bool:

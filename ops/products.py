@@ -9,6 +9,7 @@ import numpy as np
 
 from weftline import engine, jit
 from weftline.ops import blas, compiled, layouts, mapping, product_loops, results, storage, tiling
+from weftline.ops.gpu import products as gpu_products
 from weftline.ops.layouts import DType, Layout, Shape
 from weftline.ops.product_loops import Product
 from weftline.ops.steps import Call, Step, interim, settings_of
@@ -30,9 +31,12 @@ def product_step(name: str, a: Layout, b: Layout, shape: Shape, out: Layout | No
     result = layouts.dense(shape, dtype, layouts.common_device([a, b]))
     stack = _Stack(a, b, result)
     with interim():
-        if _suits_blas(stack, dtype):
+        if result.is_on_gpu:
+            left, right = (_fit_for_gpu(x, dtype, stack) for x in (a, b))
+            method: Callable[..., Step] = _gpu_step
+        elif _suits_blas(stack, dtype):
             left, right = _fit_for_blas(a, dtype), _fit_for_blas(b, dtype)
-            method: Callable[..., Step] = _blas_step if blas.find(dtype) else _numpy_step
+            method = _blas_step if blas.find(dtype) else _numpy_step
         else:
             left, right, method = _fit_for_loop(a, dtype), _fit_for_loop(b, dtype), _loop_step
             if min(stack.rows, stack.columns) >= _WORTH_COPYING and b.strides[-1] != dtype.itemsize:
@@ -119,6 +123,24 @@ def _fit_for_blas(x: Layout, dtype: DType) -> Step:
         if blas.storage_of(_as_row(step.result)):
             return step
     return mapping.contiguous_step(x, dtype)
+
+
+def _fit_for_gpu(x: Layout, dtype: DType, stack: _Stack) -> Step:
+    """Its kernel steps along only one axis of matrices."""
+    if len(stack.axes) <= 1:
+        return _fit_for_blas(x, dtype)
+    if x.ndim <= 2:
+        return mapping.contiguous_step(x, dtype)
+    return mapping.copy_step(
+        x, layouts.dense((*stack.whole.shape[:-2], *x.shape[-2:]), dtype, x.device)
+    )
+
+
+def _gpu_step(name: str, a: Layout, b: Layout, result: Layout, out: Layout | None) -> Step:
+    stack = _Stack(a, b, result)
+    (matrices,) = stack.axes or [tiling.Axis(1, (0, 0, 0))]
+    kernel, settings = gpu_products.prepare(stack.a, stack.b, matrices.length, matrices.strides[1:])
+    return results.filling_step(name, kernel, settings, result, [a, b], out)
 
 
 def _loop_step(name: str, a: Layout, b: Layout, result: Layout, out: Layout | None) -> Step:

@@ -19,6 +19,7 @@ from weftline.engine import hooks
 from weftline.jit import Kernel, memory
 from weftline.ops import compiled, contexts, storage
 from weftline.ops.core import state
+from weftline.ops.gpu import kernels
 from weftline.ops.layouts import Layout
 
 if TYPE_CHECKING:
@@ -67,6 +68,7 @@ class Launch(Work):
     is_scratch: bool = False
     overwrites: int = 0
     detour: Runner | None = None
+    lane: str = "compute"
 
     @property
     def fills_either(self) -> bool:
@@ -81,6 +83,7 @@ class Launch(Work):
             overwrites=self.overwrites,
             detour=self.detour,
             is_scratch=self.is_scratch,
+            lane=self.lane,
         )
 
 
@@ -110,6 +113,12 @@ def chain(first: Step, *rest: Step) -> Step:
         return first
     run_first, (result, run_rest) = first.run, chain(*rest)
     return Step(result, lambda *operands: run_rest(run_first(*operands)))
+
+
+def followed_by(first: Step, last: Step) -> Step:
+    """Like `chain`, for a first step of one operand and a last that may take `out`."""
+    run_first, run_last = first.run, last.run
+    return Step(last.result, lambda operand, *out: run_last(run_first(operand), *out))
 
 
 def plan_of(step: Step) -> _Plan | None:
@@ -168,12 +177,14 @@ def kernel_step(
     `ranges` has the values allowed to each input that is an `int`. `detour` takes over any call in
     which one is outside them, or in which `out` overlaps an input. See `core.state.Plan`.
     """
+    device = next((x.device for x in (result, *inputs) if x.is_on_gpu), result.device)
+    gpu = kernels.card_for(name, kernel, device)
     title = hooks.described(name, shapes=_shapes_of(inputs, result))
     if _is_interim.get():
         title, is_scratch = hooks.described(title, interim=True), True
     options: dict[str, object] = {"args": None, "nbytes": None, "name": title}
-    if result.device is not engine.cpu(0) or lane != "compute":
-        options |= {"device": result.device, "lane": lane}
+    if device is not engine.cpu(0) or lane != "compute":
+        options |= {"device": device, "lane": lane}
     objects = {
         "kernel": kernel,
         "option_names": tuple(options),
@@ -187,7 +198,7 @@ def kernel_step(
     for field, instance in objects.items():
         setattr(plan, field, id(instance))
     plan.runtime, plan.pool = compiled.RUNTIME_ADDRESS, storage.pool_address(result.device)
-    plan.settings = 0 if settings is None else ctypes.addressof(settings)
+    plan.settings, plan.gpu = 0 if settings is None else ctypes.addressof(settings), gpu
     plan.nbytes = result.nbytes if result.is_dense and not is_partial else -1
     plan.has_out, plan.may_overwrite, plan.updates = has_out, may_overwrite, updates
     plan.inputs, plan.overwrites = len(inputs), overwrites
@@ -207,6 +218,7 @@ def kernel_step(
         is_scratch=is_scratch,
         overwrites=overwrites,
         detour=detour,
+        lane=lane,
     )
     return traced_as(work, Step(result, compiled.launcher.bound_to(owner)))
 

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from weftline import engine
 from weftline.engine import Device, hooks
 from weftline.jit import memory
+from weftline.jit.gpus import Gpu
 from weftline.ops import compiled
 from weftline.ops.core.state import Notebook, Pool
 from weftline.ops.layouts import Layout, as_device
@@ -30,6 +31,9 @@ memory.immortal(_notebook)
 def _new_pool(device: Device) -> Any:
     pool = memory.allocate(Pool)
     pool.most_spare_bytes, pool.sibling = MOST_SPARE_BYTES, ctypes.addressof(pool)
+    if device.kind == "gpu":
+        pool.gpu = hooks.card_of(device).address
+        pool.most_spare_bytes = memory.view(Gpu, pool.gpu).total_bytes // 2
     pool.notebook = ctypes.addressof(_notebook)
     memory.pin(pool, {"device": device})
     memory.immortal(pool)  # Arrays may outlive this module.
@@ -48,8 +52,9 @@ def _pool_of(device: Device) -> Any:
     if device not in _pools:
         pool = _new_pool(device)
         with _joining:
-            pool.sibling = _first.sibling
-            _first.sibling = ctypes.addressof(pool)
+            if not pool.gpu:
+                pool.sibling = _first.sibling
+                _first.sibling = ctypes.addressof(pool)
         _pools.setdefault(device, pool)
     return _pools[device]
 

@@ -26,7 +26,7 @@ def create(pool: Pool | None, nbytes: i64, data: Bytes | None) -> Block | None:
     block = cast(Block | None, py.malloc(sizeof(Block)))
     if block is not None:
         block.pool, block.nbytes = pool, nbytes
-        if pool is not None and nbytes <= _LARGEST_AT_ONCE:
+        if pool is not None and pool.gpu is None and nbytes <= _LARGEST_AT_ONCE:
             data = take(block, pool)
         block.is_journaled.store(0, "relaxed")
         block.is_uncounted.store(0, "relaxed")

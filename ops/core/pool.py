@@ -1,7 +1,8 @@
 """A device's memory: a stack of spare pieces for each size, with the system's allocator behind it.
 
 The piece given back last is taken first, since it is the likeliest to be in a cache. None of this
-needs the GIL, or sets an exception.
+needs the GIL, or sets an exception. A GPU's memory comes back only once the card is done with it,
+so any stream may take it next.
 """
 
 # mypy: disable-error-code="empty-body"
@@ -43,17 +44,35 @@ def take(pool: Pool, nbytes: i64) -> tuple[Bytes | None, bool]:
         pool.spares[number] = spare.next
         pool.spare_bytes -= size
     unlock(pool)
-    memory = cast(Bytes | None, spare) or allocate(size)
+    memory = allocate(pool, size) if spare is None else unwrap(pool, spare)
     if memory is None:
         empty_all(pool)
-        memory = allocate(size)
+        memory = allocate(pool, size)
     if memory is not None:
         pool.used_bytes.fetch_add(size, "relaxed")
     return memory, spare is not None
 
 
 @function
-def allocate(size: i64) -> Bytes | None:
+def unwrap(pool: Pool, spare: Spare) -> Bytes:
+    memory = spare.memory
+    if pool.gpu is not None:
+        py.free(spare)
+    return memory
+
+
+@function
+def free(pool: Pool, memory: Bytes) -> None:
+    if pool.gpu is None:
+        py.free(memory)
+    else:
+        pool.gpu.free(pool.gpu, memory)
+
+
+@function
+def allocate(pool: Pool, size: i64) -> Bytes | None:
+    if pool.gpu is not None:
+        return pool.gpu.allocate(pool.gpu, size)
     if size < 2 * _HUGE_PAGE or not _USE_HUGE_PAGES:
         return cast(Bytes | None, py.aligned_alloc(ALIGNMENT, size))
     memory = py.aligned_alloc(_HUGE_PAGE, size + -size % _HUGE_PAGE)
@@ -67,15 +86,20 @@ def give_back(pool: Pool, memory: Bytes, nbytes: i64) -> None:
     """A full pool is emptied, so that sizes which a program has stopped using do not linger."""
     number, size = size_class(nbytes)
     pool.used_bytes.fetch_add(-size, "relaxed")
-    if size > pool.most_spare_bytes:
-        py.free(memory)
+    spare: Spare | None = None
+    if size <= pool.most_spare_bytes:
+        spare = cast(
+            Spare | None, memory if pool.gpu is None else cast(Bytes, py.malloc(sizeof(Spare)))
+        )
+    if spare is None:
+        free(pool, memory)
         return
+    spare.memory = memory
     lock(pool)
     while pool.spare_bytes + size > pool.most_spare_bytes:
         unlock(pool)
         empty(pool)
         lock(pool)
-    spare = cast(Spare, memory)
     spare.next, pool.spares[number] = pool.spares[number], spare
     pool.spare_bytes += size
     unlock(pool)
@@ -93,11 +117,13 @@ def empty(pool: Pool) -> None:
         spare = spares[number]
         while spare is not None:
             done, spare = spare, spare.next
-            py.free(done)
+            free(pool, unwrap(pool, done))
 
 
 @function
 def empty_all(pool: Pool) -> None:
+    if pool.gpu is not None:  # What is in flight may be about to give memory back.
+        pool.gpu.catch_up(pool.gpu)
     other = pool.sibling
     while other is not pool:
         empty(other)

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Annotated, TypeAlias
 
 from weftline.jit.cpython import Maybe, PyObject
+from weftline.jit.gpus import Gpu
 from weftline.jit.lowlevel import Atomic, Inline, Length, Pointer, Struct, i32, i64, u8
 
 MOST_OPERANDS = 24  # Of an elementwise loop or an operator of fixed arity, with the result.
@@ -20,9 +21,10 @@ Bytes: TypeAlias = Pointer[u8]
 
 
 class Spare(Struct):
-    """The start of memory that is waiting to be reused."""
+    """Memory that is waiting to be reused. On the host this lies at its start."""
 
     next: Spare | None
+    memory: Bytes
 
 
 class Notebook(Struct):
@@ -42,7 +44,8 @@ class Pool(Struct, align=64):
     spares: Annotated[Pointer[Spare | None], Length(SIZE_CLASSES)]
     most_spare_bytes: i64
     used_bytes: Atomic[i64]
-    sibling: Pool  # Python joins the pools, which all draw on the host's memory, in a ring.
+    gpu: Gpu | None
+    sibling: Pool  # Python joins the pools that draw on the host's memory in a ring.
     device: PyObject
     notebook: Notebook
 
@@ -86,6 +89,7 @@ class Plan(Struct):
     option_values: PyObject
     layout: PyObject  # Of the result.
     pool: Pool
+    gpu: Gpu | None  # Where the kernel runs.
     nbytes: i64  # Of the result, or -1 if the kernel leaves gaps in it.
     has_out: bool  # The last operand is the result.
     inputs: i64

@@ -101,7 +101,7 @@ def _run(
     try:
         with engine.Group():
             for each in aliases:  # What a body leaves out of an array must not be garbage.
-                exchange.numpy_view(each).fill(0)
+                exchange.clear(each)
             inputs = [_alias(each, may_write=False) for each in read]
             body.call(instance, inputs, [*map(_alias, states)], [*aliases])
     except engine.OperatorError as error:

@@ -36,7 +36,8 @@ class MappedReduction(Work):
     def step(self) -> Step:
         fold, (reduced,) = self.reduction.fold, self.reduction.inputs
         axes = self._loop_axes()
-        if reduced.size == 0 or (axes[0].length < _SHORTEST_ROW and reduced.size > _SMALL):
+        has_short_rows = axes[0].length < _SHORTEST_ROW and reduced.size > _SMALL
+        if reduced.size == 0 or has_short_rows or reduced.is_on_gpu:
             whole = frames.result_of(reduced, (), True, self.formula.result)
             with interim():
                 first = mapping.mapping_step(

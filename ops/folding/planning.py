@@ -7,6 +7,7 @@ from weftline.ops import layouts
 from weftline.ops.folding import columns, frames, rows
 from weftline.ops.folding.folds import Fold
 from weftline.ops.folding.frames import Frame
+from weftline.ops.gpu import folds as gpu_folds
 from weftline.ops.layouts import INT64, Layout
 from weftline.ops.steps import Step, Work, chain, interim, kernel_step, traced_as
 
@@ -52,7 +53,8 @@ def _stages(
     frame = frames.frame_of(a, axes)
     if frame is not None:
         result = frames.result_of(a, axes, keepdims, fold.computed)
-        return _levels(name, fold, frame, a, result, divisor)
+        levels = gpu_folds.reducing_step if a.is_on_gpu else _levels
+        return levels(name, fold, frame, a, result, divisor)
     runs = frames.runs_of(a, axes)
     along = [run for run in runs if run.is_reduced]
     with interim():
@@ -97,6 +99,8 @@ def locating_step(name: str, fold: Fold, a: Layout, axis: int, keepdims: bool) -
             first = frames.packing_step(a)
         return chain(first, locating_step(name, fold, first.result, axis, keepdims))
     result = frames.result_of(a, [axis], keepdims, INT64)
+    if a.is_on_gpu:
+        return gpu_folds.locating_step(name, fold, frame, a, result)
     if frame.inner > 1:
         is_packed = frame.stride == frame.inner * fold.stored.itemsize
         pays = is_packed and frame.inner < _FEW_COLUMNS and frame.length >= 8 * _SEARCHED_ABREAST

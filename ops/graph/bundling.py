@@ -80,7 +80,8 @@ def _can_join(node: Node) -> bool:
     """One that may fail stays by itself, so that a failure names it and spares other branches."""
     work = node.work
     may_fail = isinstance(work, steps.Call) or (isinstance(work, Mapping) and work.formula.may_fail)
-    return not may_fail and len(node.inputs) < MOST_OPERANDS
+    is_on_gpu = any(each.is_on_gpu for each in (work.result, *work.inputs))
+    return not (may_fail or is_on_gpu) and len(node.inputs) < MOST_OPERANDS
 
 
 def _overwritten(nodes: Sequence[Node], buffers: Set[Buffer]) -> list[Buffer]:

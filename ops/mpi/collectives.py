@@ -17,6 +17,7 @@ from weftline.ops import contexts, exchange
 from weftline.ops.autograd import calls
 from weftline.ops.core.tasks import NOT_REPLAYED
 from weftline.ops.exchange import NumPyArray
+from weftline.ops.gpu import kernels
 from weftline.ops.mpi import membership
 from weftline.ops.mpi.world import UNABLE, World
 from weftline.ops.ndarray import NDArray
@@ -59,6 +60,8 @@ def _check(name: str, x: NDArray) -> None:
             f"{name} cannot be traced, since a graph drops and reorders its nodes; "
             "call it outside the compiled function"
         )
+    if x._layout.is_on_gpu:
+        kernels.refuse(name)
     if not x._layout.is_writable:
         raise ValueError(f"{name} changes its array in place, and this one is read-only")
     if x._lacks_replay():

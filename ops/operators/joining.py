@@ -12,11 +12,13 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from weftline import jit
+from weftline.engine import Device
 from weftline.jit.lowlevel import Pointer, Struct, costs, fixed_kernel, i64, independent
 from weftline.ops import layouts, mapping
 from weftline.ops.core.tasks import begin, end
 from weftline.ops.declaration import SEQUENCE, declare
 from weftline.ops.elementwise import promote
+from weftline.ops.gpu import kernels
 from weftline.ops.layouts import Layout, Shape, pointer_type
 from weftline.ops.steps import Step, interim, kernel_step, settings_of
 
@@ -79,7 +81,8 @@ def _join(name: str, arrays: Sequence[Layout], shapes: Sequence[Shape], axis: in
         packings = {each: mapping.contiguous_step(each, dtype) for each in dict.fromkeys(arrays)}
     inputs, packs = zip(*map(packings.__getitem__, arrays), strict=True)
     settings = _joint(math.prod(before), [math.prod(shape[axis:]) for shape in shapes])
-    join = kernel_step(name, _kernel(dtype.itemsize), settings, result, inputs).run
+    kernel = _grid(dtype.itemsize, result.device) if result.is_on_gpu else _kernel(dtype.itemsize)
+    join = kernel_step(name, kernel, settings, result, inputs).run
     return Step(result, lambda *operands: join(*map(operator.call, packs, operands)))
 
 
@@ -132,3 +135,24 @@ def _kernel(itemsize: int) -> jit.Kernel:
         end(task)
 
     return fixed_kernel(join)
+
+
+@functools.cache
+def _grid(itemsize: int, device: Device | None) -> jit.Kernel:
+    elements: Any = pointer_type(np.dtype(f"u{itemsize}"))
+
+    def join(task: Any) -> None:
+        joint = cast(Joint, begin(task))
+        for number in range(task.count - 1):
+            start, columns = joint.borders[number], joint.columns
+            width, given = (
+                joint.borders[number + 1] - start,
+                cast(elements, task.slots[1 + number].data),
+            )
+            made = cast(elements, task.slots[0].data) + start
+            for at in jit.prange(joint.rows * width):
+                row, column = divmod(at, width)
+                made[row * columns + column] = given[at]
+        kernels.end(task)
+
+    return kernels.kernel_on(device, join)

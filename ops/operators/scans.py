@@ -15,6 +15,7 @@ from weftline.ops.declaration import declare
 from weftline.ops.folding.columns import place_of
 from weftline.ops.folding.folds import Extents
 from weftline.ops.folding.frames import Frame
+from weftline.ops.gpu import folds as gpu_folds
 from weftline.ops.layouts import DType, Layout, pointer_type
 from weftline.ops.operators.reductions import total_type
 from weftline.ops.steps import Step, chain, interim, kernel_step
@@ -38,7 +39,10 @@ def cumsum(a: Layout, axis: int | None = None, dtype: Any = None) -> Step:
     result = layouts.dense(shape, total_type(a, dtype), a.device)
     outer, inner = math.prod(shape[:axis]), math.prod(shape[axis + 1 :])
     frame = Frame.dense(outer if a.size else 0, shape[axis], inner, a.dtype.itemsize)
-    kernel = _kernel(a.native_dtype, result.dtype, inner == 1)
+    if a.is_on_gpu:
+        kernel = gpu_folds.accumulating_kernel(a.dtype, result.dtype, a.device)
+    else:
+        kernel = _kernel(a.native_dtype, result.dtype, inner == 1)
     extents = frame.extents(frame.length, _COLUMNS)
     return chain(first, kernel_step("cumsum", kernel, extents, result, [first.result]))
 

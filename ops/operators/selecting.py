@@ -13,6 +13,7 @@ from weftline import jit, ops
 from weftline.jit.lowlevel import checked_index
 from weftline.ops import compiled, exchange, layouts, loops, mapping, tiling
 from weftline.ops.declaration import declare
+from weftline.ops.gpu import loops as gpu_loops
 from weftline.ops.layouts import INT64, Layout, Shape
 from weftline.ops.loops import Access
 from weftline.ops.operators import arithmetic, copying, shapes
@@ -99,10 +100,14 @@ def scatter(
 def _scatter(
     source: Layout, offsets: Layout, view: Layout, axes: Shape, position: int, adds: bool
 ) -> Step:
+    layouts.common_device([view, offsets])
     target = _spread(view, offsets.shape, axes, position)
     operands = [target, source, _placed(offsets, target, position)]
     kernel_for = loops.accumulating_kernel if adds else loops.scattering_kernel
-    kernel, settings = _loop(kernel_for, tiling.in_order, operands)
+    if view.is_on_gpu:
+        kernel, settings = gpu_loops.scattering(operands, adds)
+    else:
+        kernel, settings = _loop(kernel_for, tiling.in_order, operands)
     return kernel_step(
         "assign", kernel, settings, view, [source, offsets], has_out=True, is_partial=True
     )
@@ -136,7 +141,10 @@ def _gather_step(name: str, view: Layout, offsets: Layout, axes: Shape, position
     source = _spread(view, offsets.shape, axes, position)
     result = layouts.dense(source.shape, view.dtype, layouts.common_device([view, offsets]))
     operands = [result, source, _placed(offsets, result, position)]
-    kernel, settings = _loop(loops.gathering_kernel, tiling.cut, operands)
+    if result.is_on_gpu:
+        kernel, settings = gpu_loops.gathering(operands)
+    else:
+        kernel, settings = _loop(loops.gathering_kernel, tiling.cut, operands)
     return kernel_step(name, kernel, settings, result, [view, offsets])
 
 

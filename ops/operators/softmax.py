@@ -59,7 +59,7 @@ def _step(name: str, a: Layout, axes: Shape, *, takes_log: bool) -> Step:
             cast_first = frames.packing_step(a, dtype)
         return chain(cast_first, _step(name, cast_first.result, axes, takes_log=takes_log))
     frame, result = frames.frame_of(a, axes), frames.result_of(a, (), True, dtype)
-    has_rows = frame and frame.inner == 1 and frame.stride == dtype.itemsize
+    has_rows = frame and frame.inner == 1 and frame.stride == dtype.itemsize and not a.is_on_gpu
     if frame and has_rows and 0 < frame.length <= _LONGEST_ROW and _keeps_rows(result, axes):
         return kernel_step(
             name, _kernel(dtype, takes_log), frame.extents(frame.length), result, [a]

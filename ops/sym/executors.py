@@ -197,5 +197,5 @@ class Executor:
 def _unwritten_zeros(like: NDArray) -> NDArray:
     """No operator has written it, so it has no value if the first that should do so fails."""
     array = storage.allocate(programs.head_layout(like), "output")
-    exchange.numpy_view(array).fill(0)
+    exchange.clear(array)
     return array

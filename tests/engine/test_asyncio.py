@@ -6,7 +6,7 @@ import threading
 import numpy as np
 import pytest
 
-from tests.engine.harness import TIMEOUT, Blocker, Gate, fail, nothing, reported_by
+from tests.engine.harness import TIMEOUT, Blocker, Gate, fail, nothing, reported_by, settle
 from weftline.engine import DeadlockError, EngineError, Group, OperatorError, Var
 
 
@@ -260,3 +260,19 @@ def test_in_a_server_a_request_that_fails_or_is_cancelled_leaves_the_others_unto
     assert run(main()) == ["10", "invalid literal for int() with base 10: 'oops'", "20", "30"]
     assert sorted(answered) == ["1", "2", "3"]
     engine.waitall(TIMEOUT)
+
+
+def test_a_failure_in_a_cancelled_tasks_group_is_not_lost(engine):
+    async def request():
+        async with Group():
+            engine.push(fail)
+            settle(engine)
+            await asyncio.Event().wait()
+
+    async def main():
+        task = await blocked(request())
+        task.cancel()
+        await asyncio.wait([task])
+
+    run(main())
+    assert reported_by(engine.waitall) == ["fail"]

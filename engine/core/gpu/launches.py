@@ -39,7 +39,7 @@ def launch(program: Program, wanted: Launch, context: Context) -> i32:
     if wanted.may_fail and has_failed(running, context):
         return 1
     wanted.results = running.copy_of_results
-    copy, results = cast(Bytes, wanted.results), cast(Bytes, running.results)
+    copy, results = cast(Bytes, cast(object, wanted.results)), cast(Bytes, running.results)
     return transfers.download(running.card, copy, results, wanted.result_words * sizeof(i64))
 
 
