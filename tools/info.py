@@ -45,6 +45,12 @@ def _settings() -> Facts:
     yield "Mode", settings.mode
     yield "Tuner", settings.tuning
     yield "Devices", ", ".join(map(str, engine.devices()))
+    try:
+        for device in engine.devices()[1:] or [engine.gpu(0)]:
+            card = engine.hooks.card_of(device)
+            yield "GPU", f"{device} is {card.name}, compiled for as {card.architecture}"
+    except engine.EngineError as error:
+        yield "GPU", str(error)
 
 
 def _target() -> Facts:

@@ -322,6 +322,9 @@ def test_ctrl_c_while_python_waits_for_a_thread_cancels_too():
     child = run("""
         def linger():
             threading.main_thread().join()
+            # CPython misses a signal that comes just before it blocks on a lock.
+            stat = f"/proc/self/task/{threading.main_thread().native_id}/stat"
+            until(lambda: not os.path.exists(stat) or ") S " in open(stat).read())
             interrupt()
             threading.Event().wait()
 

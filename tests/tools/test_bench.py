@@ -283,7 +283,8 @@ def test_a_quick_run_measures_every_row(without_peers, capsys, tmp_path):
     assert max(map(len, capsys.readouterr().out.split("Goals:")[0].splitlines())) <= 100
     saved = json.loads((tmp_path / "out.json").read_text())
     assert saved["hardware"]["cpu"] and saved["versions"]["numpy"] == np.__version__
-    assert [row["name"] for row in saved["rows"]] == [row.name for row in ROWS]
+    names = [row["name"] for row in saved["rows"] if not row["name"].startswith("gpu")]
+    assert names == [row.name for row in ROWS if not row.needs_gpu]
     assert all(row["cases"] for row in saved["rows"])
     peers = [peer for row in saved["rows"] for case in row["cases"] for peer in case["peers"]]
     missing = {peer["name"] for peer in peers if peer["verdict"] == "peer missing"}

@@ -12,6 +12,7 @@ from contextlib import closing
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
+from weftline import engine
 from weftline.tools.bench import harness, machine, report
 from weftline.tools.bench.results import RowResult, geometric_mean
 from weftline.tools.bench.rig import Rig, Row
@@ -61,7 +62,16 @@ def _select(names: Sequence[str] | None) -> list[Row]:
             close = difflib.get_close_matches(name, known, n=1)
             hint = f"did you mean {close[0]}?" if close else f"the rows are {', '.join(known)}"
             raise ValueError(f"there is no row named {name!r}; {hint}")
-    return [known[name] for name in dict.fromkeys(names or known)]
+    chosen = [known[name] for name in dict.fromkeys(names or known)]
+    try:
+        if any(row.needs_gpu for row in chosen):
+            engine.hooks.card_of(engine.gpu(0))
+    except engine.EngineError as error:
+        if names:
+            raise ValueError(str(error)) from None
+        print(f"The GPU's rows are skipped: {error}", file=sys.stderr)
+        return [row for row in chosen if not row.needs_gpu]
+    return chosen
 
 
 def _measure_all(rows: Sequence[Row], rig: Rig, results: list[RowResult]) -> None:

@@ -76,6 +76,7 @@ class Row:
     cases: Callable[[Rig], Cases]
     shows_worst: bool = False  # The table has only its worst case, unless it is verbose.
     mean_goal: Goal | None = None  # For the geometric mean of its cases, against their first peer.
+    needs_gpu: bool = False
 
     @property
     def summary(self) -> str:

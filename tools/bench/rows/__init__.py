@@ -15,6 +15,7 @@ from weftline.tools.bench.rows import (
     busy,
     dask,
     factorisation,
+    gpu,
     graphs,
     overhead,
     parallel,
@@ -51,4 +52,6 @@ ROWS = (
     Row("fused", graphs.fused_chain),
     Row("training", graphs.training_step),
     Row("profiler", overhead.profiling),
+    Row("gpu-bandwidth", gpu.bandwidth, needs_gpu=True),
+    Row("gpu-launch", gpu.launch, needs_gpu=True),
 )
