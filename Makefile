@@ -9,8 +9,11 @@ demo: $(VENV)/.has-base
 	mkdir -p build
 	$(BIN)/weftline demo --report build/demo-profile.html
 
+# tests/gpu runs on a double of the CUDA driver, and then on a real card if there is one.
 test: $(VENV)/.has-test
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+	$(BIN)/pytest tests/gpu --numprocesses auto --maxprocesses 4 --dist loadfile
+	$(BIN)/pytest tests/gpu --hardware -rs
 
 # Dask's own array tests on our scheduler. ARGS=--stock-scheduler runs them on Dask's, to compare.
 test-dask: $(VENV)/.has-test

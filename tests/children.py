@@ -8,14 +8,14 @@ import textwrap
 from pathlib import Path
 
 
-def run_script(source, *, env=None, status=0, timeout=60):
+def run_script(source, *, env=None, status=0, timeout=60, prelude=""):
     """`env` adds to the environment; a value of None removes that variable."""
     environment = {
         name: value for name, value in (os.environ | (env or {})).items() if value is not None
     }
     with tempfile.TemporaryDirectory() as folder:
         script = Path(folder, "script.py")
-        script.write_text(textwrap.dedent(source))
+        script.write_text(prelude + textwrap.dedent(source))
         child = subprocess.run(
             [sys.executable, script],
             env=environment,

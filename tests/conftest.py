@@ -1,6 +1,8 @@
 import os
 import tempfile
 
+collect_ignore = ["gpu"]  # Those run when named, in a process of their own.
+
 
 def pytest_configure(config):
     """Keep the run, child processes included, off the user's cache and settings."""
