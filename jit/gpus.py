@@ -33,6 +33,7 @@ MOST_PARAMETERS = 512
 REPORT_WORDS, REPORT_SHIFT = sizeof(Fault) // 2, 16
 
 Bytes: TypeAlias = Pointer[u8]
+Follower: TypeAlias = Callable[[object], None]
 
 
 class Launch(Struct):
@@ -56,7 +57,7 @@ class Gpu(Struct):
     upload: Callable[[Gpu, Bytes, Bytes, i64], i32]  # To, from, and the count of bytes.
     download: Callable[[Gpu, Bytes, Bytes, i64], i32]  # It returns when they have arrived.
     stream: Callable[[Gpu], object]  # For a library's calls. The operator lasts until those end.
-    when_done: Callable[[Gpu, Callable[[object], None], object], None]  # Once, unless it fails.
+    when_done: Callable[[Gpu, Follower, object], None]  # Once, unless it fails.
 
     # Any thread may call these.
     allocate: Callable[[Gpu, i64], Bytes | None]

@@ -6,7 +6,7 @@ from typing import Any, NoReturn, cast
 
 from weftline import jit
 from weftline.engine import Device, hooks
-from weftline.jit.gpus import Gpu
+from weftline.jit.gpus import Follower, Gpu
 from weftline.jit.lowlevel import fixed_kernel
 from weftline.ops.core.state import Task
 
@@ -41,4 +41,4 @@ def gpu_of(task: Task) -> Any:
 def end(task: Task) -> None:
     """In place of `tasks.end`, since the card is not done with the task's memory yet."""
     gpu = gpu_of(task)
-    gpu.when_done(gpu, cast(Callable[[object], None], task.plan.runtime.close_task), task)
+    gpu.when_done(gpu, cast(Follower, task.plan.runtime.close_task), task)

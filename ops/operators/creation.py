@@ -10,12 +10,14 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 
 from weftline import jit
+from weftline.engine import Device
 from weftline.jit.lowlevel import Pointer, Struct, costs, fixed_kernel, i64, independent
 from weftline.ops import exchange, layouts, mapping, results
 from weftline.ops.autograd.calls import ZERO, stacked
 from weftline.ops.core.state import Task
 from weftline.ops.core.tasks import begin, end
 from weftline.ops.declaration import as_operand, declare, declare_wrapper
+from weftline.ops.gpu import kernels
 from weftline.ops.layouts import FLOAT32, DType, Layout, as_shape
 from weftline.ops.operators import copying
 from weftline.ops.steps import Step, allocation, settings_of
@@ -176,7 +178,9 @@ def eye(
     if not result.is_contiguous:
         rows, columns, offset = columns, rows, -offset
     diagonal = settings_of(_Diagonal, rows=columns and rows, columns=columns, offset=offset)
-    return results.filling_step("eye", _eye_kernel(result.dtype), diagonal, result, [], out)
+    dtype = result.dtype
+    kernel = _eye_grid(dtype, result.device) if result.is_on_gpu else _eye_kernel(dtype)
+    return results.filling_step("eye", kernel, diagonal, result, [], out)
 
 
 @functools.cache
@@ -197,6 +201,22 @@ def _eye_kernel(dtype: DType) -> jit.Kernel:
         end(task)
 
     return eye_loop
+
+
+@functools.cache
+def _eye_grid(dtype: DType, device: Device | None) -> jit.Kernel:
+    stored: Any = dtype.type
+
+    def eye_grid(task: Task) -> None:
+        diagonal = cast(_Diagonal, begin(task))
+        columns, offset = diagonal.columns, diagonal.offset
+        result = cast(Pointer[stored], task.slots[0].data)
+        for at in jit.prange(diagonal.rows * columns):
+            row, column = divmod(at, columns)
+            result[at] = stored(column == row + offset)
+        kernels.end(task)
+
+    return kernels.kernel_on(device, eye_grid)
 
 
 def _new(shape: Any, dtype: Any, order: str, device: object, out: Layout | None) -> Layout:

@@ -544,7 +544,7 @@ def test_a_future_that_nobody_asks_comes_to_show_that_it_is_finished(engine):
         ({"args": 3}, TypeError),
         ({"colour": 3}, TypeError),
         ({"lane": "slow"}, ValueError),
-        ({"device": gpu()}, EngineError),
+        ({"device": gpu(99)}, EngineError),
     ],
 )
 def test_a_bad_submit_raises_at_the_call_and_queues_nothing(engine, arguments, kind):

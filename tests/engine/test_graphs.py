@@ -191,7 +191,7 @@ def test_waits_submit_and_delete_raise_in_a_capture_and_spoil_nothing(open_engin
         ({"fn": 3}, TypeError),
         ({"fn": increment, "args": ["text"]}, TypeError),
         ({"lane": "slow"}, ValueError),
-        ({"device": gpu()}, EngineError),
+        ({"device": gpu(99)}, EngineError),
         ({"nbytes": -1}, ValueError),
     ],
 )

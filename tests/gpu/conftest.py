@@ -12,6 +12,7 @@ import pytest
 from tests.engine.conftest import engine, naive, open_engine, workers  # noqa: F401
 from tests.gpu import double as doubles
 from tests.gpu.double import assembling
+from tests.ops.conftest import configure, default_engine  # noqa: F401
 
 _DOUBLE = pytest.StashKey()
 _ASSEMBLER = pytest.StashKey()
@@ -48,6 +49,9 @@ def pytest_sessionstart(session):
         config.add_cleanup(folder.cleanup)
         doubles.build(folder.name)
         config.stash[_DOUBLE] = doubles.install(seed=config.getoption("double_seed"))
+        from weftline.ops.gpu import cublas
+
+        cublas._NAMES[:] = [doubles.NAME]  # It stands in for that too.
         if assembling.PTXAS and not config.getoption("no_ptxas"):
             config.stash[_ASSEMBLER] = assembling.Assembler(Path(folder.name))
 
@@ -90,6 +94,14 @@ def card():
     from weftline.engine import gpu
 
     return gpu(0)
+
+
+@pytest.fixture
+def arrays_on_the_card(monkeypatch, card):
+    """For tests that were written for the CPU."""
+    from tests.gpu import placing
+
+    placing.move_to(card, monkeypatch)
 
 
 @pytest.fixture

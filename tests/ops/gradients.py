@@ -16,13 +16,13 @@ def values(*shape, low=0.5, high=1.5, seed=0):
     return (low + (high - low) * places / max(count, 1)).reshape(shape)
 
 
-def check_gradient(function, *inputs, hold=ops.array):
+def check_gradient(function, *inputs, hold=None):
     """The gradient of a weighted sum of the results is right for each of these NumPy arrays.
 
     `hold` makes the arrays that are recorded. The differences are always taken in float64, so an
     input of float32 only widens the tolerance.
     """
-    arrays = [*map(hold, inputs)]
+    arrays = [*map(hold or ops.array, inputs)]
     for each in arrays:
         each.attach_grad()
         each.grad[...] = np.nan  # So that a gradient which was never written is not taken for 0.

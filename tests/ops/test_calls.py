@@ -40,7 +40,7 @@ VALUES = np.arange(6, dtype="float32").reshape(2, 3)
         (lambda x: x.__setitem__([0, 1], x.T), ValueError, ["(2, 3)", "(3, 2)"]),
         (lambda x: x.copyto(x.T), ValueError, ["(2, 3)", "(3, 2)"]),
         (lambda x: x.to("cpu"), TypeError, ["device"]),
-        (lambda x: x.to(engine.gpu(0)), engine.EngineError, ["gpu(0)"]),
+        (lambda x: x.to(engine.gpu(99)), engine.EngineError, ["gpu(99)"]),
     ],
 )
 def test_a_wrong_call_raises_at_once_says_why_and_queues_nothing(call, kind, named):

@@ -84,6 +84,11 @@ def enter(task: Task) -> None:
 def update(task: Task, extra: i64) -> i64:
     if task.lingers:
         usleep(u32(task.lingers))
+    return fold(task, extra)
+
+
+@jit.function
+def fold(task: Task, extra: i64) -> i64:
     digest = (task.number + 1 + extra) % MODULUS
     for position in range(task.use_count):
         use = task.uses[position]

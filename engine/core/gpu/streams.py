@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import cast
 
 from weftline.engine.core.gpu.driver import CU_EVENT_DISABLE_TIMING, CUDA_SUCCESS, Handle, Text
 from weftline.engine.core.gpu.state import Card, Sequel, Stream
 from weftline.jit import cpython as py
 from weftline.jit import function
+from weftline.jit.gpus import Follower
 from weftline.jit.lowlevel import i32, stack_array, text
 
 
@@ -60,7 +60,7 @@ def stream(card: Card) -> Handle:
 
 
 @function
-def when_done(card: Card, follow: Callable[[object], None], argument: object) -> None:
+def when_done(card: Card, follow: Follower, argument: object) -> None:
     sequel = own(card).sequel
     sequel.function, sequel.argument = follow, argument
 

@@ -7,6 +7,7 @@ import ctypes
 from weftline.engine.core.gpu.driver import FATAL, Driver
 
 KINDS = ("kernel", "upload", "download", "fill")  # Of the work that a stream executes.
+SYMBOLS = (*Driver.__annotations__, "cublasCreate_v2", "cublasSgemmStridedBatched")
 MEMORY_LIMIT = 2**32
 LONGEST_DELAY = 100
 
@@ -15,7 +16,8 @@ class _Controls(ctypes.Structure):
     """As in double.h."""
 
     _fields_ = (
-        *((x, ctypes.c_int64) for x in ("seed", "longest_delay", "memory_limit", "ignores_waits")),
+        *((x, ctypes.c_int64) for x in ("seed", "longest_delay", "memory_limit")),
+        *((x, ctypes.c_int64) for x in ("ignores_waits", "reaches_host")),
         *((x, ctypes.c_int64) for x in ("held_kinds", "picked_kinds", "holds_picked")),
         *((x, ctypes.c_int64) for x in ("launches_to_doom", "doom", "modules")),
         ("executed", ctypes.c_int64 * (len(KINDS) + 1)),
@@ -40,6 +42,7 @@ class Double:
     memory_limit = _setting("memory_limit", "The bytes that each card has.")
     longest_delay = _setting("longest_delay", "In microseconds, before a piece of work.")
     ignores_waits = _setting("ignores_waits", "Whether cuStreamWaitEvent does nothing.")
+    reaches_host = _setting("reaches_host", "Whether kernels may use the host's memory.")
 
     def __init__(self, library, capabilities, seed):
         self._library, self._state = library, _Controls.in_dll(library, "double_controls")
@@ -51,7 +54,7 @@ class Double:
     def reset(self):
         self.relent()
         self.revive()
-        self._set(longest_delay=LONGEST_DELAY)
+        self._set(longest_delay=LONGEST_DELAY, reaches_host=False)
         self.reset_counts()
 
     def relent(self):
@@ -130,14 +133,13 @@ class Double:
         return stack
 
     def _all_calls(self):
-        names = Driver.__annotations__
-        return collections.Counter({name: self._call("calls", name.encode()) for name in names})
+        return collections.Counter({name: self._call("calls", name.encode()) for name in SYMBOLS})
 
     def _all_executed(self):
         return collections.Counter(dict(zip(KINDS, self._state.executed, strict=False)))
 
     def _symbol(self, name):
-        assert name in Driver.__annotations__, f"the driver has no {name}"
+        assert name in SYMBOLS, f"the driver has no {name}"
         return name.encode()
 
     def _set(self, **values):

@@ -81,6 +81,7 @@ typedef struct Work {
     void *host;
     size_t size;
     unsigned char filler;
+    CUresult (*routine)(Card *, struct Work *); /* A library's, in place of a function. */
     Function *function;
     uint32_t blocks, width;
     uint64_t words[];
@@ -90,7 +91,7 @@ typedef struct Work {
 typedef struct {
     int64_t seed, longest_delay; /* In microseconds. */
     int64_t memory_limit;        /* Of each card. */
-    int64_t ignores_waits;
+    int64_t ignores_waits, reaches_host;
     int64_t held_kinds, picked_kinds; /* A bit for each Kind. */
     int64_t holds_picked;
     int64_t launches_to_doom, doom;

@@ -100,6 +100,7 @@ static bool is_the_kernels_own(uintptr_t address, size_t size) {
 /* Every access of a twin comes through here, so a pointer is judged only if it is followed. */
 void *double_reach(uintptr_t address, size_t size, size_t alignment) {
     void *bytes = bytes_at(grid->card, address, size);
+    if (!bytes && double_controls.reaches_host) return (void *)address;
     if (!bytes && (size == 0 || is_the_kernels_own(address, size))) return (void *)address;
     if (bytes && (address & (alignment - 1)) == 0) return bytes;
     grid->fault = bytes ? MISALIGNED_ADDRESS : ILLEGAL_ADDRESS;

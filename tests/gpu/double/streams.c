@@ -56,13 +56,14 @@ static CUresult execute(Stream *stream, Work *work) {
     /* What a stream's owner has filled once and for all must be there if the card is revived. */
     if (card->error && work->kind != FILL) return OK;
     TRY(work->doom);
-    REQUIRE(work->kind != KERNEL || is_loaded(work->function), INVALID_PC);
+    REQUIRE(!work->function || is_loaded(work->function), INVALID_PC);
     int64_t longest = double_controls.longest_delay;
     pthread_mutex_unlock(&lock);
     if (longest && next_random(&stream->random) % DELAY_ONE_IN == 0)
         usleep(next_random(&stream->random) % longest);
-    CUresult status =
-        work->kind == KERNEL ? run_grid(card, work, &stream->random) : transfer(card, work);
+    CUresult status = work->routine    ? work->routine(card, work)
+                      : work->function ? run_grid(card, work, &stream->random)
+                                       : transfer(card, work);
     pthread_mutex_lock(&lock);
     double_controls.executed[work->kind]++;
     return status;
