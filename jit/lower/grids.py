@@ -88,6 +88,7 @@ class GridModule(Module):
         if helper is None or isinstance(node.type, t.Vector):
             raise CompileError(f"this loop needs {name}(), which a GPU kernel lacks", self.place)
         typed = self._program.specialise(helper._source, [_strong(x.type) for x in node.operands])
+        assert not typed.needs_context  # It is too late to learn that this loop may fail.
         return tree.Call(node.type, typed, node.operands, self.place)
 
     @contextlib.contextmanager
