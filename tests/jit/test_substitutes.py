@@ -142,7 +142,7 @@ def test_error_is_bounded_and_special_values_are_those_of_c(name, dtype):
     assert_accurate(name, x)
 
 
-@pytest.mark.parametrize("name", ["atan2", "hypot", "pow"])
+@pytest.mark.parametrize("name", ["atan2", "hypot"])  # test_vectormath.py has pow.
 def test_error_is_bounded_for_two_arguments(name, dtype):
     assert_accurate(name, *argument_pairs(dtype))
 
@@ -242,7 +242,7 @@ def test_every_function_compiles_for_a_gpu_with_nothing_left_to_link(ptx):
 @pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
 def test_every_function_assembles(ptx, architecture, tmp_path):
     (tmp_path / "kernel.ptx").write_text(ptx)
-    command = ["ptxas", f"--gpu-name={architecture}", "kernel.ptx"]
+    command = ["ptxas", "--opt-level=1", f"--gpu-name={architecture}", "kernel.ptx"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
 
