@@ -1,7 +1,6 @@
 """`Native`: a C function as an operator."""
 
 import ctypes
-import functools
 import operator
 import os
 from collections.abc import Callable
@@ -14,6 +13,18 @@ _FUNCTION_POINTER: Any = ctypes._CFuncPtr  # type: ignore[attr-defined]
 _DELETER = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 
 
+class _Deletion:
+    """Python drops a Ctrl-C that comes in a finalizer, so only a Native with a deleter has one."""
+
+    def __init__(self, deleter: Callable[[int], object], payload: int, owners: object) -> None:
+        self._deleter, self._payload, self._owners = deleter, payload, owners
+        self._process = os.getpid()
+
+    def __del__(self, getpid: Callable[[], int] = os.getpid) -> None:  # `os` may be gone by then.
+        if getattr(self, "_process", None) == getpid():  # A Ctrl-C can leave it half made.
+            self._deleter(self._payload)
+
+
 @final
 class Native(memory.carrier(NativeState)):  # type: ignore[misc]
     """A C function `int fn(void *payload)`, run without the GIL. A non-zero result is a failure.
@@ -24,10 +35,9 @@ class Native(memory.carrier(NativeState)):  # type: ignore[misc]
     """
 
     __module__ = "weftline.engine"
-    __slots__ = ("__weakref__", "_deleter", "_given", "_process")
-    _deleter: Callable[[], object] | None
+    __slots__ = ("__weakref__", "_deletion", "_given")
+    _deletion: _Deletion | None
     _given: tuple[object, ...]
-    _process: int
 
     def __new__(cls, address: Any, payload: Any = 0, *, deleter: Any = None) -> Self:
         function, data = _function_address("address", address), _address("payload", payload)
@@ -37,14 +47,9 @@ class Native(memory.carrier(NativeState)):  # type: ignore[misc]
         native: Self = super().__new__(cls)
         state = memory.payload(NativeState, native)
         state.function, state.payload = function, data
-        native._process = os.getpid()
-        native._given, native._deleter = given, deleter and functools.partial(deleter, data)
+        native._given = given
+        native._deletion = None if deleter is None else _Deletion(deleter, data, given)
         return native
-
-    def __del__(self, getpid: Callable[[], int] = os.getpid) -> None:  # `os` may be gone by then.
-        deleter = getattr(self, "_deleter", None)  # A Ctrl-C can leave it half made.
-        if deleter is not None and self._process == getpid():
-            deleter()
 
     def __repr__(self) -> str:
         return f"<Native {self.__name__}>"

@@ -52,14 +52,14 @@ def _pow32(x: f32, y: f32) -> f32:
 
 @function
 def _pow64(x: f64, y: f64) -> f64:
-    head, tail = _long_log(abs(x))
+    head, tail = long_log(abs(x))
     # With any larger y, even the neighbours of 1 overflow or vanish.
     limited = min(max(y, -(2.0**64)), 2.0**64)
-    y_head = _leading_bits(limited, 26)
+    y_head = leading_bits(limited, 26)
     t_tail = multiply_add(limited - y_head, head, limited * tail)
     is_ordinary = (x != 0) & (abs(x) < math.inf)
     t_head = select(is_ordinary, y_head * head, y * select(x == 0, -math.inf, abs(x)))
-    return _long_exp(t_head, t_tail)
+    return long_exp(t_head, t_tail)
 
 
 @function
@@ -80,13 +80,13 @@ def _split(x: f64) -> tuple[f64, f64]:
 
 
 @function
-def _leading_bits(x: f64, count: int) -> f64:
+def leading_bits(x: f64, count: int) -> f64:
     """Products of such short numbers are exact, with or without a fused `multiply_add`."""
     return bitcast(f64, bitcast(u64, x) & u64(-1 << (53 - count)))
 
 
 @function
-def _long_log(x: f64) -> tuple[f64, f64]:
+def long_log(x: f64) -> tuple[f64, f64]:
     """log(x) to about 63 bits, as a head of 26 and a tail.
 
     It is n ln 2 + 2s + 2/3 s**3 + s**5 q, where s = f / (2 + f). The head of s is so short that the
@@ -96,7 +96,7 @@ def _long_log(x: f64) -> tuple[f64, f64]:
     n, f = _split(x * select(is_subnormal, 2.0**52, 1.0))
     n -= select(is_subnormal, 52.0, 0.0)
     inverse = 1.0 / (2.0 + f)
-    s_head, f_head = _leading_bits(f * inverse, 17), _leading_bits(f, 26)
+    s_head, f_head = leading_bits(f * inverse, 17), leading_bits(f, 26)
     left = multiply_add(-s_head, f_head, multiply_add(s_head, -2.0, f))
     s_tail = multiply_add(-s_head, f - f_head, left) * inverse
     s = s_head + s_tail
@@ -111,13 +111,13 @@ def _long_log(x: f64) -> tuple[f64, f64]:
     slope = multiply_add(s_tail * s_tail, 2 / 3, multiply_add(s + s, s_head, 2.0))
     rest = multiply_add(z * z * s, q, multiply_add(s_tail, slope, n * LN2_LOW64))
     large = multiply_add(n, LN2_HIGH64, s_head + s_head)
-    head = _leading_bits(multiply_add(cube, 2 / 3, large) + rest, 26)
+    head = leading_bits(multiply_add(cube, 2 / 3, large) + rest, 26)
     gap = multiply_add(n, LN2_HIGH64, -head) + (s_head + s_head)
     return head, multiply_add(multiply_add(gap, 1.5, cube), 2 / 3, rest)
 
 
 @function
-def _long_exp(head: f64, tail: f64) -> f64:
+def long_exp(head: f64, tail: f64) -> f64:
     """exp(head + tail), as exp(r) * 2**n. The tail is small unless the head is out of range."""
     head, tail = min(max(head, -800.0), 800.0), min(max(tail, -0.01), 0.01)
     n = multiply_add(head + tail, 1 / LN2, ROUNDER64) - ROUNDER64

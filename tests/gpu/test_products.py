@@ -12,9 +12,7 @@ GEMM = "cublasSgemmStridedBatched"
 VIEWS = {
     "plain": lambda x, card: ops.array(x, device=card),
     "transposed": lambda x, card: ops.array(x.T, device=card).T,
-    "padded": lambda x, card: ops.array(np.tile(x, 2), device=card)[
-        ..., : x.shape[-1]
-    ],
+    "padded": lambda x, card: ops.array(np.tile(x, 2), device=card)[..., : x.shape[-1]],
     "reversed": lambda x, card: ops.array(x[::-1], device=card)[::-1],
     "repeated": lambda x, card: ops.broadcast_to(ops.array(x[:1], device=card), x.shape),
 }

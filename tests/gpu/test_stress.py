@@ -85,6 +85,8 @@ def _kernels_run_on_cards(monkeypatch, double):
     monkeypatch.setattr(flood, "_prepare", prepare_for_card)
 
 
+# Python drops a Ctrl-C that comes in a finalizer.
+@pytest.mark.filterwarnings("ignore:Exception ignored in. <function Future.__del__")
 @pytest.mark.parametrize("name", ["model", "naive", "shuffle", "racing", "chaos"])
 def test_random_programs_keep_the_contract(name, double):
     for seed in range(ROUNDS):

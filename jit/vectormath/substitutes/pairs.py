@@ -6,7 +6,7 @@ Nothing here needs a fused `multiply_add`. An overflow may give NaN.
 from typing import TypeAlias
 
 from weftline.jit.markers import function
-from weftline.jit.vectormath.powers import _leading_bits, _long_exp, _long_log
+from weftline.jit.vectormath.powers import leading_bits, long_exp, long_log
 from weftline.jit.vocabulary import f64, multiply_add
 
 Pair: TypeAlias = tuple[f64, f64]
@@ -32,7 +32,7 @@ def subtract(a: Pair, b: Pair) -> Pair:
 
 @function
 def multiply(a: Pair, b: Pair) -> Pair:
-    a_short, b_short = _leading_bits(a[0], 26), _leading_bits(b[0], 26)
+    a_short, b_short = leading_bits(a[0], 26), leading_bits(b[0], 26)
     a_rest, b_rest = a[0] - a_short + a[1], b[0] - b_short + b[1]
     return exact_sum(a_short * b_short, multiply_add(a_short, b_rest, a_rest * b[0]))
 
@@ -40,10 +40,10 @@ def multiply(a: Pair, b: Pair) -> Pair:
 @function
 def log(a: Pair) -> Pair:
     """Of the magnitude, which must be finite and not zero, to about 63 bits."""
-    head, tail = _long_log(abs(a[0]))
+    head, tail = long_log(abs(a[0]))
     return exact_sum(head, tail + a[1] / a[0])
 
 
 @function
 def exp(a: Pair) -> f64:
-    return _long_exp(a[0], a[1])
+    return long_exp(a[0], a[1])
