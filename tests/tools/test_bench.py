@@ -278,15 +278,16 @@ def test_no_compiler_and_no_interpreter_are_missing_peers(monkeypatch, capsys, t
     assert "MXNet is missing" in shown and "OpenMP from C is missing" in shown
 
 
-def test_a_quick_run_measures_every_row(without_peers, capsys, tmp_path):
-    assert run("--quick", "--json", tmp_path / "out.json") == 0
+@pytest.mark.parametrize("name", [row.name for row in ROWS if not row.needs_gpu])
+def test_a_quick_run_measures_a_row(name, without_peers, capsys, tmp_path):
+    assert run("--quick", "--only", name, "--json", tmp_path / "out.json") == 0
     assert max(map(len, capsys.readouterr().out.split("Goals:")[0].splitlines())) <= 100
     saved = json.loads((tmp_path / "out.json").read_text())
     assert saved["hardware"]["cpu"] and saved["versions"]["numpy"] == np.__version__
-    names = [row["name"] for row in saved["rows"] if not row["name"].startswith("gpu")]
-    assert names == [row.name for row in ROWS if not row.needs_gpu]
-    assert all(row["cases"] for row in saved["rows"])
-    peers = [peer for row in saved["rows"] for case in row["cases"] for peer in case["peers"]]
+    (row,) = saved["rows"]
+    assert row["name"] == name and row["cases"]
+    peers = [peer for case in row["cases"] for peer in case["peers"]]
     missing = {peer["name"] for peer in peers if peer["verdict"] == "peer missing"}
     best_of = {"NumPy, PyTorch", "NumPy, numexpr, PyTorch"}
-    assert missing - {"OpenMP from C"} == {"MXNet", "Numba", "Dask", "PyTorch", *best_of}
+    absent = {"MXNet", "Numba", "Dask", "PyTorch", *best_of}
+    assert missing - {"OpenMP from C"} == absent & {peer["name"] for peer in peers}

@@ -44,7 +44,7 @@ def test_the_core_passes(explorer, name):
         ("guest", "spin", "forkjoin.work("),
         ("guest", "spin", "forkjoin.leave(declined)"),
         ("cancel-group", "start", "sync.back_off("),
-        ("back-pressure", "await_change", "backlog.extend_credit("),
+        ("back-pressure", "has_changed", "backlog.extend_credit("),
     ],
 )
 def test_a_case_reaches_the_race_that_it_is_about(explorer, name, function, statement):
