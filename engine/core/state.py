@@ -27,6 +27,7 @@ WRITES = 2
 EXCLUDES = 4  # Waits for earlier readers too. Every write does, and `wait(write=True)`.
 IMPLIED = 8  # Guessed from a callable's arguments, so any other mention of the variable wins.
 WATCHES = 16  # A waiter's: it looks at the variable when its turn comes, and never holds it.
+FILLS = 32  # Added as its operator takes off, if it writes a variable that was empty.
 
 # Operator.kind. Those before CALLABLE run without the GIL, and FOREIGN ones are the C API's.
 KERNEL, NATIVE, FOREIGN, FOREIGN_ASYNCHRONOUS, GPU_KERNEL, CALLABLE, ASYNCHRONOUS = range(7)
@@ -74,7 +75,7 @@ class Variable(Struct):
 
     is_flown: bool  # It has a flying request.
     is_immune: bool  # Declared `poison=False`. Constant.
-    # Changed only by the operator that holds the variable for writing.
+    # Changed only by the operator that holds the variable for writing, or that fails in flight.
     is_empty: bool  # Declared `empty`, and not written since.
     version: Atomic[i64]
     poison: Atomic[Poison | None]

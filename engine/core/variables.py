@@ -117,9 +117,22 @@ def try_grant(variable: Variable, wanted: Request) -> bool:
 
 @function
 def awaits_landing(variable: Variable, wanted: Request) -> bool:
-    """A GPU's kernel need not, since it can have its stream wait instead."""
-    if wanted.operator.kind == GPU_KERNEL:
+    """A GPU's kernel need not, since it can have its stream wait instead.
+
+    But it must for a write on another card, whose failure would not stop its own. So while a write
+    is in flight, all on the variable's list are on one card.
+    """
+    operator, latest = wanted.operator, variable.flights
+    if operator.kind == GPU_KERNEL and (
+        latest is None or latest.operator.origin.device is operator.origin.device
+    ):
         return False
+    return conflicts_with_flights(variable, wanted)
+
+
+@function
+def conflicts_with_flights(variable: Variable, wanted: Request) -> bool:
+    """Given that it has some."""
     return variable.flying_writes != 0 or wanted.mode & (EXCLUDES | WATCHES) == EXCLUDES
 
 

@@ -82,9 +82,6 @@ class Card:
             stream = self.spare_streams.pop()
         except IndexError:
             stream = memory.allocate(state.Stream)
-            with self.current():
-                flags = driver.CU_STREAM_NON_BLOCKING
-                stream.handle = loading.ask("cuStreamCreate", ctypes.c_void_p, flags)
             stream.card = self.address
             memory.immortal(stream)
         compiled.set_thread_local(self.state.stream_key, ctypes.addressof(stream))
@@ -113,7 +110,15 @@ class Stream:
 
     def __init__(self, card: Card, stream: Any) -> None:
         self._card, self._state = card, stream
-        self.handle: int = stream.handle
+
+    @property
+    def handle(self) -> int:
+        with loading.lock:
+            if not self._state.handle:  # As `streams.create` does for a kernel.
+                with self._card.current():
+                    flags = driver.CU_STREAM_NON_BLOCKING
+                    self._state.handle = loading.ask("cuStreamCreate", ctypes.c_void_p, flags)
+        return int(self._state.handle)
 
     def synchronize(self) -> None:
         """Wait for all that has been queued on it."""

@@ -6,7 +6,7 @@ stream's lander thread *lands* it once the event has come, and only then has it 
 host's operators and the reuse of memory all see real ends, and a chain of kernels never stops.
 
 An operator takes off only if it is sure to succeed, short of an error that kills the context. Then
-all that followed it on the card fail too, so none has acted on a bad value.
+all that followed it fail too, since they are on the same card, so none has acted on a bad value.
 """
 
 from __future__ import annotations
@@ -32,6 +32,7 @@ from weftline.engine.core.state import (
     ENDED,
     EXCLUDES,
     FAILED,
+    FILLS,
     FINISHED,
     STARTED,
     WRITES,
@@ -81,17 +82,30 @@ def follow_on(request: Request, running: Stream) -> None:
     for position in range(count if count <= _EVENTS_AT_ONCE else 0):
         status = running.card.driver.cuStreamWaitEvent(running.handle, events[position], 0)
         streams.check(running, status, text("cuStreamWaitEvent"))
-    attempts = 0
-    while count > _EVENTS_AT_ONCE and has_flights(variable):  # Readers on ever so many streams.
-        attempts = sync.back_off(attempts)
+    if count > _EVENTS_AT_ONCE:  # Readers on ever so many streams.
+        outwait_on(request)
 
 
 @function
-def has_flights(variable: Variable) -> bool:
-    sync.acquire(variable.lock)
-    is_flown = variable.is_flown
-    sync.release(variable.lock)
-    return is_flown
+def outwait_predecessors(operator: Operator) -> None:
+    """For one that has no stream to do the waiting. Its end must still imply theirs."""
+    for position in range(operator.request_count):
+        request = operators.requests_of(operator)[position]
+        if request.mode:
+            outwait_on(request)
+
+
+@function
+def outwait_on(request: Request) -> None:
+    """The request is granted, so no more flights that conflict with it can take off."""
+    variable, attempts = request.variable, 0
+    while True:
+        sync.acquire(variable.lock)
+        is_behind = variable.is_flown and variables.conflicts_with_flights(variable, request)
+        sync.release(variable.lock)
+        if not is_behind:
+            return
+        attempts = sync.back_off(attempts)
 
 
 @function
@@ -113,6 +127,11 @@ def prepare(operator: Operator, running: Stream) -> Flight | None:
 def take_off(flight: Flight, worker: Worker | None) -> Operator | None:
     """Gives the successor to run next."""
     operator, running, released = flight.operator, flight.stream, stack(Chain)
+    running.card.in_flight.fetch_add(1, "relaxed")  # Before a successor can run out of memory.
+    for position in range(operator.request_count):
+        request = operators.requests_of(operator)[position]
+        if request.mode & WRITES and request.variable.is_empty:
+            request.mode |= FILLS
     failures.settle(operator, None)
     operator.stage.store(STARTED, "relaxed")
     operator.entry = flight
@@ -121,7 +140,6 @@ def take_off(flight: Flight, worker: Worker | None) -> Operator | None:
         if request.mode:
             let_others_in(request, released)
     successor = completion.pass_on(operator.queue.crew.scheduler, released, worker)
-    running.card.in_flight.fetch_add(1, "relaxed")
     flight.next = running.departed.load("relaxed")
     while not running.departed.compare_exchange(flight.next, flight, "seq_cst"):
         flight.next = running.departed.load("relaxed")
@@ -183,7 +201,7 @@ def await_departure(running: Stream) -> bool:
     give_up = sync.now() + sync.SPIN_TIME
     while running.departed.load("seq_cst") is None:
         if running.lander.load("seq_cst") == DISMISSED:
-            return False
+            return running.departed.load("seq_cst") is not None  # One may have left just before.
         if sync.now() < give_up:
             sync.offer_core()
         elif running.lander.compare_exchange(AWAKE, PARKED, "seq_cst"):
@@ -221,6 +239,7 @@ def land(flight: Flight, status: i32) -> None:
     """As `completion.finish` and `let_go` would have ended it."""
     operator, released, failure = flight.operator, stack(Chain), None
     scheduler, epoch = operator.queue.crew.scheduler, operator.epoch
+    operator.stage.store(ENDED, "relaxed")  # Before a failure can take its origin from a census.
     if status == CUDA_SUCCESS:
         streams.play(flight.sequel)
     elif operator.outcome == COMPLETED:
@@ -229,7 +248,6 @@ def land(flight: Flight, status: i32) -> None:
         operator.outcome, failure.worker = FAILED, operator.worker
         failures.announce(scheduler, failure)
     flight.stream.card.in_flight.fetch_add(-1, "release")
-    operator.stage.store(ENDED, "relaxed")
     reclaim.retire(scheduler, operator)
     for position in range(operator.request_count):
         request = operators.requests_of(operator)[position]
@@ -257,6 +275,8 @@ def give_up(request: Request, failure: Failure | None, released: Chain) -> None:
     sync.acquire(variable.lock)
     if failure is not None and request.mode & WRITES:
         poison_late(variable, failure)
+        if request.mode & FILLS and not variable.is_immune:
+            take_value_back(request, failure)
     variables.count_write(variable, request, -1)
     variable.flying_writes -= request.mode & EXCLUDES != 0
     variable.flying_reads -= request.mode & EXCLUDES == 0
@@ -265,6 +285,14 @@ def give_up(request: Request, failure: Failure | None, released: Chain) -> None:
     if variable.watchers is not None:
         variables.tell_watchers(variable, request.operator, released)
     variables.grant_and_unlock(variable, released)
+
+
+@function
+def take_value_back(request: Request, failure: Failure) -> None:
+    """Taking off counted the variable as written. `failures.mark_writes` has the rule."""
+    request.variable.is_empty, promise = True, owners.promise_of(request.operator)
+    if promise is None or request.variable is not promise.variable:
+        failure.voided.store(1, "relaxed")
 
 
 @function

@@ -21,19 +21,27 @@ from weftline.jit.lowlevel import Pointer, i32, i64, sizeof, stack
 def run(operator: Operator, worker: Worker | None) -> Operator | None:
     """Gives the successor to run next."""
     if not failures.may_run(operator):
-        return completion.finish(operator, None, worker)
+        return forgo(operator, None, worker)
     error = probes.before(operator, worker)
     if error is not None:
         unprepared = failures.create(operator)
         unprepared.error = error
-        return completion.finish(operator, unprepared, worker)
+        return forgo(operator, unprepared, worker)
 
     program, context = cast(Program, operator.entry), stack(Context)
     card = cast(Card, program.gpu)
     running = streams.own(card)
-    running.status, running.is_busy, running.sequel.function = CUDA_SUCCESS, False, None
+    running.status, running.sequel.function = CUDA_SUCCESS, None
     has_entered = worker is None and storage.enter(card)  # A worker's context is always current.
-    flights.follow_predecessors(operator, running)
+    if streams.create(running):
+        flights.follow_predecessors(operator, running)
+    if not streams.is_sound(running):
+        if has_entered:
+            storage.leave(card)
+        return forgo(operator, flights.fail(operator, running.status, running.failed_call), worker)
+
+    # Even if it launches nothing, it must end after its predecessors, and fail on a dead card.
+    running.is_busy = True
     status = program.entry(cast(Pointer[i64], operator.payload), context)
     keep_results(operator, context)
     if status == 0 and worker is not None and may_take_off(operator, running):
@@ -47,8 +55,17 @@ def run(operator: Operator, worker: Worker | None) -> Operator | None:
 
 
 @function
+def forgo(operator: Operator, failure: Failure | None, worker: Worker | None) -> Operator | None:
+    """End it without running it."""
+    flights.outwait_predecessors(operator)
+    return completion.finish(operator, failure, worker)
+
+
+@function
 def may_take_off(operator: Operator, running: Stream) -> bool:
     """One that is being watched is awaited, so that its times are those on the card."""
+    if operator.runs_always and operator.is_tainted.load("relaxed"):
+        return False  # It fails if an input has no value, and only an end may announce a failure.
     is_watched = operator.is_journaled or operator.probe is not None
     return running.is_busy and running.has_lander and streams.is_sound(running) and not is_watched
 

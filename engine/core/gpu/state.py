@@ -51,11 +51,11 @@ class Stream(Struct, align=CACHE_LINE):
     """All but its atomics are private to its thread."""
 
     card: Card
-    handle: Handle
+    handle: Handle  # Null until it is needed.
     has_lander: bool
 
     # Of the operator that is running.
-    is_busy: bool  # It has queued something that has not been awaited.
+    is_busy: bool  # It has yet to await what is on the stream.
     status: i32  # Of the first call that failed,
     failed_call: Text  # and its name.
     sequel: Inline[Sequel]

@@ -4,7 +4,13 @@ from __future__ import annotations
 
 from typing import cast
 
-from weftline.engine.core.gpu.driver import CU_EVENT_DISABLE_TIMING, CUDA_SUCCESS, Handle, Text
+from weftline.engine.core.gpu.driver import (
+    CU_EVENT_DISABLE_TIMING,
+    CU_STREAM_NON_BLOCKING,
+    CUDA_SUCCESS,
+    Handle,
+    Text,
+)
 from weftline.engine.core.gpu.state import Card, Sequel, Stream
 from weftline.jit import cpython as py
 from weftline.jit import function
@@ -27,6 +33,16 @@ def check(running: Stream, status: i32, call: Text) -> bool:
 @function
 def is_sound(running: Stream) -> bool:
     return running.status == CUDA_SUCCESS
+
+
+@function
+def create(running: Stream) -> bool:
+    """On first need, so that a failure is one operator's and not the thread's for life."""
+    if running.handle is None:
+        made = stack_array(object, 1)
+        status = running.card.driver.cuStreamCreate(made, CU_STREAM_NON_BLOCKING)
+        running.handle = made[0] if check(running, status, text("cuStreamCreate")) else None
+    return running.handle is not None
 
 
 @function
