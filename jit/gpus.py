@@ -65,6 +65,10 @@ class Gpu(Struct):
     catch_up: Callable[[Gpu], None]  # Wait for what has been launched, and its `when_done`.
     total_bytes: i64
 
+    # A pool sets these, to be asked for its spares when a launch finds no memory.
+    release_spares: Follower | None
+    pool: object
+
 
 class Program(Struct):
     """A kernel, for one card."""

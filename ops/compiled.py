@@ -25,7 +25,14 @@ from weftline.ops.core import (
 
 library = Library(
     [
-        *(dispatch.call, launch.launch, pool.empty, pieces.locate, transposing.transpose),
+        *(
+            dispatch.call,
+            launch.launch,
+            pool.empty,
+            pool.empty_all,
+            pieces.locate,
+            transposing.transpose,
+        ),
         *(syntax.forward, syntax.reflected, syntax.in_place),
         *(arrays.allocate, arrays.view, arrays.address, arrays.awaits_replay, arrays.deallocate),
         arrays.claim,
@@ -77,6 +84,7 @@ claim = library.builtins(arrays.claim, "claim").bound_to(_owner)
 address = library.builtins(arrays.address, "address").bound_to(_owner)
 awaits_replay = library.builtins(arrays.awaits_replay, "awaits_replay").bound_to(_owner)
 launcher = library.builtins(launch.launch, "launch")
+EMPTY_ALL_POOLS = library.address(pool.empty_all)
 empty_pool = library.callable(pool.empty, release_gil=True)
 
 

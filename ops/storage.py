@@ -55,7 +55,10 @@ def _pool_of(device: Device) -> Any:
             if not pool.gpu:
                 pool.sibling = _first.sibling
                 _first.sibling = ctypes.addressof(pool)
-        _pools.setdefault(device, pool)
+        if _pools.setdefault(device, pool) is pool and pool.gpu:
+            card = memory.view(Gpu, pool.gpu)
+            card.pool = ctypes.addressof(pool)
+            card.release_spares = compiled.EMPTY_ALL_POOLS
     return _pools[device]
 
 

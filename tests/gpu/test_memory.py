@@ -6,6 +6,7 @@ import pytest
 
 from tests.engine.harness import raised_by
 from weftline import engine, ops, profiler
+from weftline.engine.core.gpu.driver import CUDA_ERROR_OUT_OF_MEMORY
 
 MIB = 2**20
 
@@ -77,3 +78,19 @@ def test_it_is_in_the_memory_profile(card, tmp_path):
     (row,) = csv.DictReader((tmp_path / "memory.csv").read_text().splitlines())
     assert (row["Attribute Name"], row["Requested Size"]) == ("init:full", str(MIB))
     assert {str(device): x.nbytes for device, x in run.peak_memory().items()} == {"gpu(0)": MIB}
+
+
+@pytest.mark.parametrize("call", ["cuMemAlloc_v2", "cuModuleLoadData"])
+def test_spares_are_given_up_for_what_a_launch_needs(run_child, call):
+    script = f"""
+        from weftline import engine, ops
+
+        x = ops.array([1.0], device=engine.gpu(0))  # A copy launches nothing.
+        ops.array([1.0] * 1000, device=x.device)
+        engine.waitall()
+        had_spares = ops.memory_stats(x.device)["spare"] > 0
+        double.fail("{call}", {CUDA_ERROR_OUT_OF_MEMORY})
+        x += 1
+        print(had_spares, x.item(), ops.memory_stats(x.device)["spare"])
+    """
+    assert run_child(script, capabilities=[80]).stdout == "True 2.0 0\n"

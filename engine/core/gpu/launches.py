@@ -6,7 +6,7 @@ from typing import cast
 
 from weftline.engine.core import sync
 from weftline.engine.core.gpu import streams, transfers
-from weftline.engine.core.gpu.driver import Address, Handle
+from weftline.engine.core.gpu.driver import CUDA_ERROR_OUT_OF_MEMORY, Address, Handle
 from weftline.engine.core.gpu.state import Card, Stream
 from weftline.jit import cpython as py
 from weftline.jit import function
@@ -21,7 +21,7 @@ _REPORT_BYTES = REPORT_WORDS * 8
 def launch(program: Program, wanted: Launch, context: Context) -> i32:
     running = streams.own(cast(Card, program.gpu))
     entry = entry_of(running, program, wanted) if streams.is_sound(running) else None
-    if entry is None or not (clear_report(running) and make_room(running, wanted.result_words)):
+    if entry is None or not (clear_report(running) and fit_results(running, wanted.result_words)):
         return 1
     wanted.parameters[0], wanted.parameters[1] = i64(running.report), i64(running.results)
     places = stack_array(object, MOST_PARAMETERS)
@@ -53,6 +53,8 @@ def entry_of(running: Stream, program: Program, wanted: Launch) -> Handle:
     sync.park(running.card.loading)
     if program.module.load("relaxed") is None:
         status = driver.cuModuleLoadData(made, program.ptx)
+        if has_made_room(running.card, status):
+            status = driver.cuModuleLoadData(made, program.ptx)
         if streams.check(running, status, text("cuModuleLoadData")):
             program.module.store(made[0], "relaxed")
     module = program.module.load("relaxed")
@@ -70,7 +72,19 @@ def entry_of(running: Stream, program: Program, wanted: Launch) -> Handle:
 def allocate(running: Stream, nbytes: i64) -> Address:
     made = stack_array(u64, 1)
     status = running.card.driver.cuMemAlloc_v2(made, u64(nbytes))
+    if has_made_room(running.card, status):
+        status = running.card.driver.cuMemAlloc_v2(made, u64(nbytes))
     return made[0] if streams.check(running, status, text("cuMemAlloc_v2")) else u64(0)
+
+
+@function
+def has_made_room(card: Card, status: i32) -> bool:
+    """Whether a call that gave this status is worth a second try."""
+    release = card.release_spares
+    if status != CUDA_ERROR_OUT_OF_MEMORY or release is None:
+        return False
+    release(card.pool)
+    return True
 
 
 @function
@@ -84,7 +98,7 @@ def clear_report(running: Stream) -> bool:
 
 
 @function
-def make_room(running: Stream, words: i64) -> bool:
+def fit_results(running: Stream, words: i64) -> bool:
     """No launch is still using the old room, since one that has results is awaited."""
     if words > running.room_for_results:
         words = max(words, 2 * running.room_for_results)
