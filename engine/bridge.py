@@ -38,11 +38,21 @@ from weftline.jit.kernels import known_address
 _REFUSALS: dict[int, tuple[type[Exception], str]] = {
     refusals.BAD_CALL: (
         TypeError,
-        "push takes fn, then optionally reads and writes, then keywords",
+        "push takes fn, then optionally reads and writes, then keywords; "
+        "an operator's arguments go in args=(...)",
     ),
-    refusals.BAD_KEYWORD: (TypeError, "unexpected keyword argument {0!r} for a push"),
+    refusals.BAD_KEYWORD: (
+        TypeError,
+        "unexpected keyword argument {0!r} for a push, which takes "
+        f"{', '.join(Parameters.__annotations__)}; "
+        "an operator's own arguments go in args=(...), or in a functools.partial",
+    ),
     refusals.REPEATED_KEYWORD: (TypeError, "push got multiple values for argument {0!r}"),
-    refusals.NOT_CALLABLE: (TypeError, "expected a callable, a kernel or a Native, got {type}"),
+    refusals.NOT_CALLABLE: (
+        TypeError,
+        "expected a callable, a kernel or a Native, got {type}; "
+        "if that is the result of f(x), pass f itself, and args=(x,)",
+    ),
     refusals.NOT_PYTHON: (TypeError, "expected a Python callable here, got {0!r}"),
     refusals.BAD_ARGS: (TypeError, "args must be a tuple or list, got {type}; for one, write (x,)"),
     refusals.TAKES_NO_ARGS: (TypeError, "{0!r} already has its arguments, so it takes no args"),

@@ -33,9 +33,14 @@ def vars_of(obj: object) -> tuple[Var, ...]:
         return vars_of_array(obj)
     if hasattr(obj, "__engine_array__"):
         return vars_of_array(array_behind(obj))
+    hint = "an operator's arguments go in args=(...)"
+    if obj is None:
+        hint = "push returns None, and submit a Future"
+    elif isinstance(obj, list | tuple):
+        hint = "name its items one by one, as in wait(*items) or reads=[*items]"
     raise TypeError(
         "expected a Var, a NumPy array, a Future from submit or an object with __engine_var__, "
-        f"got {type(obj).__name__}; an operator's arguments go in args=(...)"
+        f"got {type(obj).__name__}; {hint}"
     )
 
 

@@ -100,7 +100,8 @@ def _check_limit(name: str, value: int | None) -> int | None:
 def in_nanoseconds(timeout: float | None) -> int:
     if timeout is None:
         return FOREVER
-    if isinstance(timeout, str | bytes) or not hasattr(timeout, "__float__"):
+    is_array = getattr(timeout, "ndim", 0) != 0  # As in `waitall(x)`, for `wait(x)`.
+    if is_array or isinstance(timeout, str | bytes) or not hasattr(timeout, "__float__"):
         raise TypeError(f"timeout must be a number of seconds or None, got {timeout!r}")
     if not timeout >= 0:
         raise ValueError(f"timeout must be 0 or more, got {timeout!r}")

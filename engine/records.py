@@ -18,6 +18,7 @@ from weftline.engine.errors import CancelledError, EngineError, OperatorError, s
 from weftline.engine.naming import Label, Place, counted, name_of, place_in, variant_of
 
 _OUR_FOLDER = os.path.dirname(__file__) + os.sep
+_ABOUT_ARGUMENTS = "An operator's arguments go in args=(...); what follows fn is reads and writes."
 
 
 class Parts(NamedTuple):
@@ -70,6 +71,7 @@ class Record:
         self.twin = twin_of(cause)
         self._anchor: weakref.ref[_Anchor] | None = None
         self._stack: list[Place] = parts.inherited._stack if parts.inherited else _stack_of(cause)
+        self._lacked_arguments = not self._stack and _lacks_arguments(self._summary)
         self._pushed_at = place_in(parts.code, failure.origin.offset)
         self._made_at = parts.name.made_at if isinstance(parts.name, Label) else None
         self._runner = "the pushing thread"
@@ -111,6 +113,7 @@ class Record:
         lines = [
             f"[{clock}] {f'{place.position}: ' if place else ''}{self._summary}",
             f"Operator {self.name!r} failed on {self.device}; {skipped} skipped.",
+            *([_ABOUT_ARGUMENTS] if self._lacked_arguments else []),
             "Stack trace:",
             *(f"  [bt] ({at}) {frame}" for at, frame in enumerate([*self._stack, self._runner])),
             *(["Made at:", f"  {self._made_at}"] if self._made_at else []),
@@ -138,6 +141,10 @@ def cause_of(failure: Any, parts: Parts) -> BaseException:
     if failure.status:
         return EngineError(f"the native function returned status {failure.status}")
     return EngineError("`done` was dropped without being called")
+
+
+def _lacks_arguments(summarised: str) -> bool:
+    return summarised.startswith("TypeError") and " required positional argument" in summarised
 
 
 def _stack_of(cause: BaseException) -> list[Place]:

@@ -30,13 +30,17 @@ def pass_as_struct(carrier: type, struct: type) -> None:
 
 
 def in_order(
-    source: Source, signature: inspect.Signature, args: Sequence[object], kwargs: Mapping[str, Any]
+    source: Source,
+    signature: inspect.Signature,
+    args: Sequence[object],
+    kwargs: Mapping[str, Any],
+    hint: str = "",
 ) -> tuple[object, ...]:
     """One argument for each parameter, defaults included."""
     try:
         bound = signature.bind(*args, **kwargs)
     except TypeError as error:
-        raise TypeError(f"kernel {source.name}(): {error}") from None
+        raise TypeError(f"kernel {source.name}(): {error}{hint}") from None
     bound.apply_defaults()
     return (*bound.args, *bound.kwargs.values())
 

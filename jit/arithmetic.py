@@ -141,3 +141,28 @@ def ulp(x: float) -> float:
         return x
     above = math.nextafter(x, math.inf)
     return x - math.nextafter(x, 0) if math.isinf(above) else above - x
+
+
+@function
+def maximum(a: Any, b: Any) -> Any:
+    return a if (a > b) | (a != a) else b
+
+
+@function
+def minimum(a: Any, b: Any) -> Any:
+    return a if (a < b) | (a != a) else b
+
+
+@function
+def fmax(a: Any, b: Any) -> Any:
+    return a if (a > b) | (b != b) else b
+
+
+@function
+def fmin(a: Any, b: Any) -> Any:
+    return a if (a < b) | (b != b) else b
+
+
+@function
+def sign(x: Any) -> Any:
+    return x if x != x else type(x)(int(x > 0) - int(x < 0))

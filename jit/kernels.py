@@ -15,7 +15,7 @@ from weftline.jit import arguments, backend, dispatch, gpus, memory
 from weftline.jit import types as t
 from weftline.jit.cpython import OBJECT_HEADER
 from weftline.jit.library import Library
-from weftline.jit.markers import Compilable
+from weftline.jit.markers import Compilable, takes_no_options
 from weftline.jit.variant import Variant
 
 _NOT_BOUND = "a BoundKernel is made by kernel.bind(...)"
@@ -72,8 +72,9 @@ class Kernel(Compilable, memory.carrier(dispatch.KernelState)):  # type: ignore[
         return f"<jit.kernel {self.__qualname__}>"
 
     def _convert(self, args: tuple[object, ...]) -> tuple[object, ...]:
-        if len(args) != len(self._signature.parameters):
-            args = arguments.in_order(self._source, self._signature, args, {})
+        if len(args) != len(self._signature.parameters):  # A direct call has put them in order.
+            hint = "" if args else "; a push takes them as args=(...)"
+            args = arguments.in_order(self._source, self._signature, args, {}, hint)
         return arguments.convert(self._source, args)
 
     def _specialise(self, args: tuple[object, ...], key: bytes) -> Variant:
@@ -161,6 +162,7 @@ def attach(bound: BoundKernel, attachment: object, edition: int) -> None:
         state.attachment, state.edition = id(kept[-1]), edition
 
 
+@takes_no_options
 def kernel(python_function: Callable[..., object]) -> Kernel:
     """Compile a function to machine code, on its first call with each tuple of argument types."""
     return Kernel(python_function)

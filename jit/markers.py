@@ -48,6 +48,22 @@ class Function(Compilable, Generic[P, R]):
         return f"<jit.function {self.__qualname__}>"
 
 
+def takes_no_options(decorator: Callable[P, R]) -> Callable[P, R]:
+    """Answer those who write `@jit.kernel(parallel=True)` or give a signature, as for Numba."""
+
+    @functools.wraps(decorator)
+    def checked(*args: P.args, **kwargs: P.kwargs) -> R:
+        if [*kwargs] != ["python_function"] and (kwargs or not args or isinstance(args[0], str)):
+            raise TypeError(
+                f"write @jit.{decorator.__name__} with no parentheses, options or signature: types "
+                "come from each call, code is cached, and a push may share a prange among threads"
+            )
+        return decorator(*args, **kwargs)
+
+    return checked
+
+
+@takes_no_options
 def function(python_function: Callable[P, R]) -> Function[P, R]:
     """Mark a helper that kernels may call. Called from Python, it runs as Python."""
     return Function(python_function)

@@ -55,7 +55,8 @@ def array_attribute(array: Expr, name: str) -> Expr:
             return c.once(array, lambda _: integer(type_.ndim))
         case "dtype":
             return _type_instead_of(array, type_.element.dtype)
-    raise Refusal(f"arrays have .shape, .size, .ndim and .dtype here, but no .{name}")
+    hint = "; loop over the elements, or do that outside the kernel" * hasattr(np.ndarray, name)
+    raise Refusal(f"arrays have .shape, .size, .ndim and .dtype here, but no .{name}{hint}")
 
 
 def _len(site: Site, value: Expr, /) -> Expr:

@@ -83,7 +83,7 @@ def is_inert(value: Expr) -> bool:
 
 def describe(value: Expr) -> str:
     if isinstance(value, Const) and value.type == t.STATIC:
-        name = getattr(value.value, "__name__", None)
+        name = "..." if value.value is ... else getattr(value.value, "__name__", None)
         return f"'{name}'" if name else f"a {type(value.value).__name__}"
     return str(value.type)
 

@@ -8,7 +8,17 @@ from collections.abc import Callable, Iterator, Sequence
 
 from weftline.jit import types as t
 from weftline.jit.errors import CompileError, Refusal, blaming
-from weftline.jit.infer import builtins, folding, mathematics, operators, places, primitives, syntax
+from weftline.jit.infer import (
+    advice,
+    builtins,
+    folding,
+    mathematics,
+    operators,
+    places,
+    primitives,
+    syntax,
+    ufuncs,
+)
 from weftline.jit.infer import conversions as c
 from weftline.jit.infer.program import Program, Site, c_signature, evaluate_annotation
 from weftline.jit.infer.promotion import join
@@ -22,7 +32,9 @@ from weftline.jit.vocabulary import Extern
 # By identity, since what a user calls may hash and compare in any way, or not at all.
 _RULES = {
     id(target): rule
-    for target, rule in (builtins.RULES | mathematics.RULES | primitives.RULES).items()
+    for target, rule in (
+        builtins.RULES | mathematics.RULES | ufuncs.RULES | primitives.RULES
+    ).items()
 }
 
 
@@ -136,7 +148,8 @@ class Expressions:
             return places.load(places.field_address(holder, name))
         if isinstance(holder, Const) and holder.type == t.STATIC:
             return c.constant(self.program.attribute(holder.value, name))
-        raise Refusal(f"{holder.type} has no attribute '{name}' in compiled code")
+        hint = "; cast a number by calling the type, as in np.float32(v)" * (name == "astype")
+        raise Refusal(f"{holder.type} has no attribute '{name}' in compiled code{hint}")
 
     def _short_circuit(
         self, node: ast.BoolOp, operands: Sequence[ast.expr], evaluate: Callable[[ast.expr], Expr]
@@ -195,8 +208,9 @@ class Expressions:
             return primitives.call_pointer(callee, [self.addressable(x) for x in arguments])
         if (scalar := _scalar_type(target)) and len(arguments) == 1 and not keywords:
             return builtins.cast(scalar, arguments[0])
-        hint = "; mark it with @jit.function" if inspect.isfunction(target) else ""
-        raise Refusal(f"{ast.unparse(node.func)} cannot be called this way in compiled code{hint}")
+        how = "this way " if scalar or isinstance(callee.type, t.Signature) else ""
+        hint = f"; {instead}" if (instead := advice.instead_of(target)) else ""
+        raise Refusal(f"{ast.unparse(node.func)} cannot be called {how}in compiled code{hint}")
 
     def _argument(self, target: object, position: int, node: ast.expr) -> Expr:
         """Python evaluates an argument that spells a type, such as `Pointer[i64]`."""

@@ -249,7 +249,9 @@ class _Statements:
         callee = self.types.value(node.func) if isinstance(node, ast.Call) else None
         kind = callee.value if isinstance(callee, Const) else None
         if not isinstance(node, ast.Call) or not any(kind is known for known in _RANGES):
-            raise Refusal("a `for` loop goes over range() or jit.prange()")
+            raise Refusal(
+                "a `for` loop goes over range() or jit.prange(), as in `for i in range(len(x))`"
+            )
         if node.keywords or not 1 <= len(node.args) <= 3:
             raise Refusal("a range takes one to three integers")
         bounds = [c.as_index(self.types.value(bound)) for bound in node.args]

@@ -6,6 +6,7 @@ import pickle
 import re
 import threading
 
+import numpy as np
 import pytest
 
 from tests.engine import machine_code
@@ -149,3 +150,28 @@ def test_a_cause_that_cannot_be_pickled_is_replaced_by_its_text(engine, cause):
     error = raised_by(engine.waitall)
     assert "the text" in str(pickle.loads(pickle.dumps(error)).__cause__)
     assert error.__cause__ is cause
+
+
+@pytest.mark.parametrize(
+    ("mistake", "advice"),
+    [
+        (lambda engine, x: engine.push(overrun, x), "'x'; a push takes them as args="),
+        (lambda engine, x: engine.push(nothing, x, x, x), "arguments go in args="),
+        (lambda engine, x: engine.push(nothing()), "got NoneType; .* pass f itself"),
+        (lambda engine, x: engine.push(nothing, read=[x]), "'read' .* takes fn, reads, writes"),
+        (lambda engine, x: engine.submit(lambda v: v, x).result(), "arguments go in args="),
+        (lambda engine, x: engine.wait([x, x]), r"wait\(\*items\)"),
+        (lambda engine, x: engine.wait(engine.push(nothing)), "push returns None"),
+        (lambda engine, x: engine.waitall(x), "timeout must be a number"),
+    ],
+)
+def test_a_habit_from_another_library_is_told_what_to_write(engine, mistake, advice):
+    with pytest.raises(TypeError, match=advice):
+        mistake(engine, np.zeros(3))
+
+
+def test_only_a_call_that_could_not_start_is_told_about_args(engine):
+    engine.push(lambda v: v, np.zeros(3))
+    assert "args=(...)" in str(raised_by(engine.waitall))
+    engine.push(lambda: line_of())
+    assert "args=(...)" not in str(raised_by(engine.waitall))

@@ -124,7 +124,7 @@ y = «x[f]» → expected an integer
 y = «x[True]» → expected an integer
 y = «x[x]» → expected a number
 y = «x[None]» → expected a number
-y = «x[...]» → expected a number
+y = «x[...]» → expected a number, got '...'
 y = «x[f:]» → expected an integer
 y = «x[0, 0]» → too many
 y = «n[0]» → expected an array
@@ -140,7 +140,7 @@ y = «(x, m)[n]» → no common type
 «a, b» = x → cannot unpack
 «a, b» = 1, 2, 3 → cannot unpack
 y = «m.T» → no .T
-y = «x.sum()» → no .sum
+y = «x.sum()» → no .sum; loop over
 y = «f.real» → no attribute
 y = «math.missing» → no attribute
 y = «awkward.broken» → division by zero
@@ -148,8 +148,25 @@ y = «awkward.fresh» → computed on each use
 y = «awkward == awkward» → no equality
 «awkward()» → cannot be called
 «plain(n)» → mark it with @jit.function
-«print(n)» → cannot be called
-«np.zeros(3)» → cannot be called
+«print(n)» → .__wrapped__
+«np.zeros(3)» → jit.local
+«np.ones_like(x)» → jit.local
+«np.sum(x)» → loop over the elements
+«sum(x)» → loop over the elements
+«np.add(n, f)» → Python's operator
+«np.clip(f, 0, 1)» → np.minimum
+«np.where(n, f, 0)» → if condition else
+«np.iinfo(x.dtype)» → in a global
+«np.gcd(n, n)» → use math.gcd
+«np.sort(x)» → write it out
+«np.random.rand()» → draw the numbers
+«np.exp(x)» → loop over its elements
+«np.exp(f, x)» → no `out`
+«np.exp(f, dtype=np.float32)» → other option
+«np.maximum(f)» → two numbers
+«np.maximum(x[0], -1)» → out of bounds for uint8
+«np.sign(f > 0)» → not defined for bool
+«f.astype(np.float32)» → calling the type
 «np.float16(f)» → cannot be called
 «n()» → cannot be called
 «int("3")» → expected a number
@@ -376,3 +393,12 @@ def test_ill_typed_programs_compile_or_are_refused(tmp_path):
 def test_no_function_takes_what_is_not_a_number(tmp_path, callee):
     for arguments in ("m, m, m", "None, 'a'", "awkward", "n, n, nothing=1"):
         assert not lower_or_refuse(tmp_path, f"{callee}({arguments})"), arguments
+
+
+@pytest.mark.parametrize("decorator", [jit.kernel, jit.function])
+@pytest.mark.parametrize(
+    ("args", "options"), [((), {}), ((), {"parallel": True}), (("void(f8[:])",), {})]
+)
+def test_a_decorator_says_that_it_takes_none_of_numbas_options(decorator, args, options):
+    with pytest.raises(TypeError, match=f"write @jit.{decorator.__name__} with no parentheses"):
+        decorator(*args, **options)
