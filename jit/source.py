@@ -17,6 +17,7 @@ _NO_SOURCE = (
     "Python kept no source for this function, as happens with `exec`, standard input, and before "
     "3.13 with `python -c` and the plain prompt; define it in a file, IPython or Jupyter"
 )
+_TIMED = "IPython keeps no source for a %%time or %%timeit cell; define it in a cell of its own"
 _EDITED = "the file has changed since it was imported; reload it"
 _CLOCK_BOOTTIME = 7  # Linux's. A Python built against an old C library lacks the name.
 
@@ -65,6 +66,8 @@ class Source:
         if self._code.co_name == "<lambda>":
             raise CompileError("a lambda cannot be compiled; write it with `def`", where)
         node = None if self._was_edited() else self._parse()
+        if node is None and self.filename in ("<timed exec>", "<magic-timeit>"):
+            raise CompileError(_TIMED, where)
         if node is None:
             has_file = self._lines and os.path.exists(self.filename)
             raise CompileError(_EDITED if has_file else _NO_SOURCE, where)

@@ -149,6 +149,8 @@ class Operator(memory.carrier(state.Operator)):  # type: ignore[misc]
         operands = given = [parameters.pop(name) for name in self.operand_names]
         try:
             if self.takes_sequence:
+                if getattr(parameters.get("axis"), "ndim", 0):
+                    raise TypeError(f"it takes one list of arrays, as in {self.name}([a, b])")
                 operands = given = [*given[0]]
             if not (out is None or exchange.is_array(out)):
                 raise TypeError(f"out must be an NDArray, got {type(out).__name__}")

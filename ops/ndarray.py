@@ -18,10 +18,16 @@ from weftline.ops.core.tasks import NOT_REPLAYED
 from weftline.ops.exchange import NumPyArray
 from weftline.ops.layouts import DType, Layout, Shape
 from weftline.ops.operators import copying, creation, shapes
+from weftline.ops.typed_syntax import TypedSyntax
+
+if TYPE_CHECKING:  # With a base of unknown type, `2.0 * x` would pass for a float.
+    _Base = TypedSyntax
+else:
+    _Base = compiled.ArrayCarrier
 
 
 @final
-class NDArray(compiled.ArrayCarrier):  # type: ignore[misc]
+class NDArray(_Base):
     """An n-dimensional array. Operators on it return at once, and reading its values waits.
 
     Make one with `ops.array`, `ops.from_numpy` or a function such as `ops.zeros`.
@@ -48,26 +54,32 @@ class NDArray(compiled.ArrayCarrier):  # type: ignore[misc]
 
     @property
     def shape(self) -> Shape:
+        """The length of each axis."""
         return self._layout.shape
 
     @property
     def dtype(self) -> DType:
+        """The NumPy dtype of its elements."""
         return self._layout.dtype
 
     @property
     def device(self) -> Device:
+        """Where its operators run."""
         return self._layout.device or engine.cpu(0)
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return self._layout.ndim
 
     @property
     def size(self) -> int:
+        """The number of elements."""
         return self._layout.size
 
     @property
     def nbytes(self) -> int:
+        """The number of elements times the size of one."""
         return self._layout.nbytes
 
     @property

@@ -16,12 +16,13 @@ from weftline.ops.ndarray import NDArray
 from weftline.ops.sym import binding, vertices
 from weftline.ops.sym.executors import Executor
 from weftline.ops.sym.vertices import Applied, CustomVertex, Output, Variable, label_for
+from weftline.ops.typed_syntax import TypedSyntax
 
 _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 _NAME = inspect.Parameter("name", inspect.Parameter.KEYWORD_ONLY, default=None)
 
 
-class Symbol:
+class Symbol(TypedSyntax):
     """An expression with one or more outputs. It has an array's operators and methods."""
 
     __module__ = "weftline.ops.sym"
@@ -45,6 +46,7 @@ class Symbol:
 
     @property
     def T(self) -> Symbol:
+        """The symbol with its axes reversed."""
         return self.transpose()
 
     def list_arguments(self) -> list[str]:
@@ -85,9 +87,11 @@ class Symbol:
         return binding.allocate(self._outputs, device, grad_req, type_dict or {}, shapes)
 
     def reshape(self, *shape: Any, name: str | None = None) -> Symbol:
+        """As `sym.reshape`, with the shape as one argument or several."""
         return _applied(NDArray.reshape, "reshape", (self, *shape), {}, name)
 
     def transpose(self, *axes: Any, name: str | None = None) -> Symbol:
+        """As `sym.transpose`, with the axes as one argument or several."""
         return _applied(NDArray.transpose, "transpose", (self, *axes), {}, name)
 
     def __getitem__(self, key: Any) -> Symbol:

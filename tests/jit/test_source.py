@@ -232,10 +232,14 @@ def test_ipython_cells(tmp_path):
         "await asyncio.sleep(0)\n" + ADD.format(3) + "print(f(4.0))",
         ADD.format([]) + "try:\n    f(1)\nexcept jit.CompileError as error:\n    print(error)",
     ]
+    timed = "\nfrom weftline import jit\n" + ADD.format(1) + "f(1)"
     script = f"""
         from IPython.core.interactiveshell import InteractiveShell
 
         shell = InteractiveShell.instance()
+        for magic in ("%%time", "%%timeit"):
+            timed = shell.run_cell(magic + {timed!r})
+            assert "a cell of its own" in str(timed.error_in_exec)
         for cell in {cells!r}:
             shell.run_cell(cell, store_history=True).raise_error()
     """

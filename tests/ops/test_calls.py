@@ -1,5 +1,7 @@
 """A wrong call is refused at once, and no call is mistaken for an earlier one."""
 
+import inspect
+import operator
 import re
 
 import numpy as np
@@ -9,6 +11,7 @@ from tests.children import run_script
 from tests.ops.operands import Held
 from tests.ops.reference import assert_holds, check
 from weftline import engine, ops
+from weftline.ops import typed_syntax
 
 VALUES = np.arange(6, dtype="float32").reshape(2, 3)
 
@@ -36,6 +39,7 @@ VALUES = np.arange(6, dtype="float32").reshape(2, 3)
         (lambda x: x @ x, ValueError, ["matmul", "(2, 3)"]),
         (lambda x: ops.concatenate([x, x.T]), ValueError, ["concatenate", "(2, 3)", "(3, 2)"]),
         (lambda x: ops.stack([x, x, x[0]]), ValueError, ["stack", "(2, 3)", "(3,)"]),
+        (lambda x: ops.stack(x, x), TypeError, ["stack([a, b])"]),
         (lambda x: ops.concatenate([]), ValueError, ["concatenate"]),
         (lambda x: x.__setitem__([0, 1], x.T), ValueError, ["(2, 3)", "(3, 2)"]),
         (lambda x: x.copyto(x.T), ValueError, ["(2, 3)", "(3, 2)"]),
@@ -177,3 +181,13 @@ def test_no_misuse_crashes_the_interpreter():
         assert x.shape == (1, 2) and (ops.array(1.0) + 1).item() == 2
         """,
     )
+
+
+@pytest.mark.parametrize("kind", [ops.NDArray, ops.sym.Symbol])
+def test_type_checkers_are_told_of_exactly_the_python_operators_that_there_are(kind):
+    declared = set(re.findall(r"__\w+__", inspect.getsource(typed_syntax)))
+    in_place = {f"__i{name[2:]}" for name in declared}
+    containers = {"__getitem__", "__setitem__", "__delitem__", "__contains__", "__index__"}
+    forward = {x for x in vars(operator) if callable(vars(kind).get(x)) and x.startswith("__")}
+    reflected = {f"__r{name[2:]}" for name in forward} & set(vars(kind))
+    assert declared == (forward | reflected) - in_place - containers
