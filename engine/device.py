@@ -62,10 +62,12 @@ class Device:
 
     @property
     def kind(self) -> str:
+        """The name of its family, such as "cpu"."""
         return self._kind
 
     @property
     def index(self) -> int:
+        """Its number among devices of that kind."""
         return self._index
 
     def __repr__(self) -> str:

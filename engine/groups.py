@@ -205,10 +205,12 @@ class Group(compiled.carrier(Owner, deallocate_owner)):  # type: ignore[misc]
         return [*self._engines]
 
     def own(self, record: Record, evidence: Evidence) -> None:
+        """For the engine's own use: one of its operators has failed."""
         if self in _open:
             self._failures[record] = evidence
 
     def listener(self) -> Self | None:
+        """For the engine's own use: itself, for as long as it will raise its failures."""
         return self if self in _open else None
 
     def _hear(self, record: Record) -> None:

@@ -127,6 +127,7 @@ def add_listener(listener: Listener) -> None:
 
 
 def remove_listener(listener: Listener) -> None:
+    """Undo `add_listener`. Raises ValueError for one that is not listening."""
     if listener not in _listeners:
         raise ValueError(f"{listener!r} is not listening")
     _listeners.remove(listener)

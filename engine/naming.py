@@ -60,6 +60,7 @@ class Label(Described):
 
     @property
     def made_at(self) -> str:
+        """The file, line and function that made it."""
         return str(self._place)
 
 

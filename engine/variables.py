@@ -38,6 +38,7 @@ class Var(compiled.carrier(Variable, deallocate_var, "writes_pushed")):  # type:
 
     @property
     def name(self) -> str | None:
+        """What messages and profiles call it, if it was given a name."""
         return getattr(self, "_name", None)  # `empty_var` leaves it unset.
 
     @property

@@ -67,6 +67,7 @@ class Library:
             return lower_library({name: f._source for f, name in self._symbols.items()})
 
     def address(self, function: Compilable) -> int:
+        """The machine code of one of its functions, which lasts as long as the library."""
         if function not in self._symbols:
             raise ValueError(f"{function!r} is not one of this library's functions")
         return self._code.address(self._symbols[function])

@@ -64,14 +64,30 @@ class Pointer(Generic[T]):
 class Atomic(Generic[T]):
     """An integer or pointer field that threads share. Updates return the value they replaced."""
 
-    def load(self, ordering: Ordering) -> T: ...
-    def store(self, value: T, ordering: Ordering) -> None: ...
-    def exchange(self, value: T, ordering: Ordering) -> T: ...
-    def fetch_add(self, value: T, ordering: Ordering) -> T: ...
-    def fetch_and(self, value: T, ordering: Ordering) -> T: ...
-    def fetch_or(self, value: T, ordering: Ordering) -> T: ...
-    def fetch_min(self, value: T, ordering: Ordering) -> T: ...
-    def fetch_max(self, value: T, ordering: Ordering) -> T: ...
+    def load(self, ordering: Ordering) -> T:
+        """The value that the field holds."""
+
+    def store(self, value: T, ordering: Ordering) -> None:
+        """Set the field."""
+
+    def exchange(self, value: T, ordering: Ordering) -> T:
+        """Set the field, and give what it held."""
+
+    def fetch_add(self, value: T, ordering: Ordering) -> T:
+        """Add to the field, and give what it held."""
+
+    def fetch_and(self, value: T, ordering: Ordering) -> T:
+        """Keep only these bits, and give what it held."""
+
+    def fetch_or(self, value: T, ordering: Ordering) -> T:
+        """Set these bits, and give what it held."""
+
+    def fetch_min(self, value: T, ordering: Ordering) -> T:
+        """Keep the lesser value, and give what it held."""
+
+    def fetch_max(self, value: T, ordering: Ordering) -> T:
+        """Keep the greater value, and give what it held."""
+
     def compare_exchange(self, expected: T, value: T, ordering: Ordering) -> bool:
         """Store `value` if the field holds `expected`, and say whether it did."""
 
@@ -97,15 +113,27 @@ class Vector(Generic[T]):
     def __ge__(self, other: Vector[T] | T) -> Vector[bool]: ...
     def __eq__(self, other: object) -> Vector[bool]: ...  # type: ignore[override]
     def __ne__(self, other: object) -> Vector[bool]: ...  # type: ignore[override]
-    def astype(self, element: type[U]) -> Vector[U]: ...
+    def astype(self, element: type[U]) -> Vector[U]:
+        """Each lane cast to another type."""
+
     def shuffle(self, other: Vector[T], lanes: tuple[int, ...]) -> Vector[T]:
         """The given lanes of this vector followed by `other`."""
 
-    def sum(self) -> T: ...
-    def min(self) -> T: ...
-    def max(self) -> T: ...
-    def any(self) -> bool: ...
-    def all(self) -> bool: ...
+    def sum(self) -> T:
+        """The sum of the lanes."""
+
+    def min(self) -> T:
+        """The least lane."""
+
+    def max(self) -> T:
+        """The greatest lane."""
+
+    def any(self) -> bool:
+        """Whether some lane is true."""
+
+    def all(self) -> bool:
+        """Whether every lane is true."""
+
     def first(self) -> int:
         """The number of the first true lane, or with none, the number of lanes."""
 

@@ -41,15 +41,19 @@ class Domain:
         return self.name
 
     def new_task(self, name: str) -> Task:
+        """A `Task` in this domain."""
         return Task(self, name)
 
     def new_frame(self, name: str) -> Frame:
+        """A `Frame` in this domain."""
         return Frame(self, name)
 
     def new_counter(self, name: str, value: float | None = None) -> Counter:
+        """A `Counter` in this domain."""
         return Counter(self, name, value)
 
     def new_marker(self, name: str) -> Marker:
+        """A `Marker` in this domain."""
         return Marker(self, name)
 
 
@@ -69,6 +73,7 @@ class _Span(_Named):
         self._starts: list[tuple[int, int]] = []  # With the thread of each.
 
     def start(self) -> None:
+        """Begin a span. Starts may nest, and may come from several threads."""
         self._starts.append((threading.get_ident(), now()))
 
     def stop(self) -> None:
@@ -123,18 +128,22 @@ class Counter(_Named):
 
     @property
     def value(self) -> float:
+        """The number as it stands."""
         return self._value
 
     def set_value(self, value: float) -> None:
+        """Change the number, and record that."""
         with self._lock:
             self._value = _as_number(value)
             hooks.journal.note(Sample(self.name, self.domain.name, 0, self._value))
 
     def increment(self, value_change: float = 1) -> None:
+        """Add to the number."""
         with self._lock:
             self.set_value(self._value + _as_number(value_change))
 
     def decrement(self, value_change: float = 1) -> None:
+        """Subtract from the number."""
         self.increment(-_as_number(value_change))
 
     def __iadd__(self, value_change: float) -> Self:

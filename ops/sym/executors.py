@@ -71,6 +71,7 @@ class Executor:
 
     @property
     def outputs(self) -> list[NDArray]:
+        """The arrays that `forward` writes, one for each output of the symbol."""
         return [*self._outputs]
 
     def forward(self, is_train: bool = False, **inputs: Any) -> list[NDArray]:
