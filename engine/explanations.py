@@ -40,7 +40,7 @@ def _unfired(address: int) -> Iterator[int]:
 def describe(target: Target) -> str | None:
     """None for all of an engine's work."""
     if target.owner:
-        return "a Future" if memory.carrier_at(target.owner).is_promise else "a group"
+        return "a Future" if memory.carrier_at(target.owner)._is_promise else "a group"
     return None if target.var is None else repr(target.var)
 
 

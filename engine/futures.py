@@ -65,7 +65,7 @@ class _Default(_OnDemand):
 
 
 class Promise(compiled.carrier(Owner, deallocate_owner, "is_quiet")):  # type: ignore[misc]
-    is_promise = True
+    _is_promise = True
     is_inherited = False  # From the parent of this process, whose locks may be held.
     delivery = _OnDemand(lambda _: threading.RLock())
     callbacks = _OnDemand(lambda _: collections.deque())  # Each with the Future to give it.
@@ -85,16 +85,16 @@ class Promise(compiled.carrier(Owner, deallocate_owner, "is_quiet")):  # type: i
         self.future = weakref.ref(future, _living.discard)
         _living.add(self.future)
 
-    def own(self, record: Record, evidence: Evidence) -> None:
+    def _own(self, record: Record, evidence: Evidence) -> None:
         self._failure = {record: evidence}
         self._group = self._group or memory.carrier_at(self._state.group)
         if self._group is not None:
-            self._group.own(record, evidence)
+            self._group._own(record, evidence)
 
-    def listener(self) -> ledger.Owner | None:
+    def _listener(self) -> ledger.Owner | None:
         if self.future() is not None:
             return self
-        return None if self._group is None else self._group.listener()
+        return None if self._group is None else self._group._listener()
 
     def _engines_used(self) -> list[Engine]:
         return [self.engine]

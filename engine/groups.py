@@ -38,7 +38,7 @@ class Group(compiled.carrier(Owner, deallocate_owner)):  # type: ignore[misc]
     """
 
     __module__ = "weftline.engine"
-    is_promise = False
+    _is_promise = False
     _was_entered: bool
     _outer: Group | None
     _inner: dict[Group, None]
@@ -204,12 +204,12 @@ class Group(compiled.carrier(Owner, deallocate_owner)):  # type: ignore[misc]
     def _engines_used(self) -> list[Engine]:
         return [*self._engines]
 
-    def own(self, record: Record, evidence: Evidence) -> None:
+    def _own(self, record: Record, evidence: Evidence) -> None:
         """For the engine's own use: one of its operators has failed."""
         if self in _open:
             self._failures[record] = evidence
 
-    def listener(self) -> Self | None:
+    def _listener(self) -> Self | None:
         """For the engine's own use: itself, for as long as it will raise its failures."""
         return self if self in _open else None
 

@@ -38,10 +38,10 @@ FailureHandle = compiled.carrier(Handle, deallocate_handle)
 
 
 class Owner(Protocol):
-    def own(self, record: Record, evidence: Evidence) -> None:
+    def _own(self, record: Record, evidence: Evidence) -> None:
         """One of its operators has failed. This may be said twice."""
 
-    def listener(self) -> Owner | None:
+    def _listener(self) -> Owner | None:
         """Who will raise its failures now, if not `waitall`."""
 
 
@@ -75,7 +75,7 @@ class Evidence:
         self._cause = cause
 
     def listener(self) -> Owner | None:
-        return None if self.owner is None else self.owner.listener()
+        return None if self.owner is None else self.owner._listener()
 
 
 Failures = dict[Record, Evidence]
@@ -147,7 +147,7 @@ class Ledger:
 
         def covers(record: Record, evidence: Evidence) -> bool:
             is_ours = record.thread == threads.current_number() and record.sequence >= sequence
-            return is_ours and not getattr(evidence.listener(), "is_promise", False)
+            return is_ours and not getattr(evidence.listener(), "_is_promise", False)
 
         if self._has_any():
             self._raise_where(covers, [])
@@ -240,7 +240,7 @@ class Ledger:
             evidence = self._unreported.setdefault(record, Evidence(record, cause, handle, owner))
             record.evidence = weakref.ref(evidence)
             if owner is not None:
-                owner.own(record, evidence)
+                owner._own(record, evidence)
         failure.owner = 0  # A finalizer may have cut in here, and the owner be gone on return.
 
 

@@ -1,6 +1,9 @@
+import gc
 import os
 import signal
 import tempfile
+
+import pytest
 
 collect_ignore = ["gpu"]  # Those run when named, in a process of their own.
 
@@ -16,3 +19,12 @@ def pytest_configure(config):
     folder = tempfile.TemporaryDirectory(prefix="weftline-tests-")
     config.add_cleanup(folder.cleanup)
     os.environ["WEFTLINE_CACHE_DIR"] = folder.name
+    if os.environ.pop("PYTHONDONTWRITEBYTECODE", None):  # Or each child would parse all our source.
+        os.environ["PYTHONPYCACHEPREFIX"] = os.path.join(folder.name, "bytecode")
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _freeze_earlier_objects():
+    """Many tests collect garbage, which would otherwise walk all that the run has loaded."""
+    gc.collect()
+    gc.freeze()

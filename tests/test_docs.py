@@ -45,7 +45,6 @@ PUBLIC_MODULES = [
     for path in sorted((ROOT / package).rglob("*.py"))
     if "\n__all__ = " in path.read_text()
 ]
-NOT_FOR_USERS = {"Group.is_promise", "Group.listener", "Group.own"}  # The ledger calls these.
 
 
 def public_objects(module):
@@ -65,4 +64,4 @@ def test_every_public_name_has_a_docstring_and_a_place_in_the_docs(module):
     found = dict(public_objects(importlib.import_module(module)))
     described = {k: v for k, v in found.items() if callable(v) or isinstance(v, property)}
     assert [name for name, each in described.items() if not inspect.getdoc(each)] == []
-    assert {name for name in found if name.split(".")[-1] not in mentioned} - NOT_FOR_USERS == set()
+    assert {name for name in found if name.split(".")[-1] not in mentioned} == set()

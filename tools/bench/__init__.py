@@ -9,7 +9,7 @@ Child processes import this package, so it loads nothing heavy until `run` is ca
 import argparse
 from pathlib import Path
 
-__all__ = ["add_arguments", "run"]
+__all__: list[str] = []
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -6,7 +6,7 @@ import os
 from weftline.tools import output, startup
 from weftline.tools.demo.checks import WrongResult
 
-__all__ = ["add_arguments", "run"]
+__all__: list[str] = []
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

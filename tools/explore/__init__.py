@@ -7,7 +7,7 @@ together, and `explorer.py` drives it. See docs/verification.md.
 
 import argparse
 
-__all__ = ["add_arguments", "run"]
+__all__: list[str] = []
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -11,7 +11,7 @@ import argparse
 import math
 from collections.abc import Callable
 
-__all__ = ["add_arguments", "run"]
+__all__: list[str] = []
 
 SCENARIO_NAMES = ("model", "naive", "shuffle", "racing", "chaos", "bulk", "soak")
 DURATION = 30.0
