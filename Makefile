@@ -2,18 +2,21 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 PACKAGES := engine jit ops profiler tools
+IN_PARALLEL := --numprocesses auto --maxprocesses 4 --dist loadfile
 
-.PHONY: demo test test-dask lint bench tsan clean
+.PHONY: demo test test-thorough test-dask lint bench tsan clean
 
 demo: $(VENV)/.has-base
 	mkdir -p build
 	$(BIN)/weftline demo --report build/demo-profile.html
 
 # tests/gpu runs on a double of the CUDA driver, and then on a real card if there is one.
-test: $(VENV)/.has-test
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
-	$(BIN)/pytest tests/gpu --numprocesses auto --maxprocesses 4 --dist loadfile
-	$(BIN)/pytest tests/gpu --hardware -rs
+test: MARKS = not thorough
+test-thorough: MARKS = thorough
+test test-thorough: $(VENV)/.has-test
+	$(BIN)/pytest -m '$(MARKS)' $(IN_PARALLEL)
+	$(BIN)/pytest -m '$(MARKS)' $(IN_PARALLEL) tests/gpu
+	$(BIN)/pytest -m '$(MARKS)' --quiet -rs tests/gpu --hardware
 
 # Dask's own array tests on our scheduler. ARGS=--stock-scheduler runs them on Dask's, to compare.
 test-dask: $(VENV)/.has-test

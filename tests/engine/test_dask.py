@@ -448,6 +448,7 @@ def test_only_the_engines_public_names_are_used():
     assert "engine.Group" in used and used <= public
 
 
+@pytest.mark.thorough
 def test_some_of_dasks_own_array_tests_pass():
     modules = [f"dask.array.tests.test_{name}" for name in ("atop", "gufunc", "shuffle")]
     command = [sys.executable, "-m", "pytest", "-c", "setup.cfg", "-p", "tests.dask_plugin", "-q"]

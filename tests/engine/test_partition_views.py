@@ -167,6 +167,7 @@ ALIASES = {
 
 @pytest.mark.parametrize("kind", ALIASES)
 @pytest.mark.parametrize("is_seen_first", [False, True])
+@pytest.mark.thorough
 def test_an_alias_covers_its_tiles_and_not_the_whole_array(kind, is_seen_first):
     array = np.zeros((150, 100))
     alias = ALIASES[kind](array)

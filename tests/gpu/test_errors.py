@@ -45,6 +45,7 @@ CALLS = """
 
 
 @pytest.mark.parametrize("call", CALLS.split())
+@pytest.mark.thorough
 def test_any_call_may_fail_and_the_card_still_works_afterwards(run_child, call):
     """In a new process, since most of them are made only once."""
     script = f"""

@@ -19,7 +19,7 @@ from tests.ops.test_random_graphs import (  # noqa: F401
 from weftline import engine, ops
 from weftline.ops import autograd, sym
 
-pytestmark = pytest.mark.usefixtures("arrays_on_the_card")
+pytestmark = [pytest.mark.usefixtures("arrays_on_the_card"), pytest.mark.thorough]
 
 
 def test_a_bound_symbol_runs_forward_and_backward(card):

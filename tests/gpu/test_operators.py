@@ -23,7 +23,7 @@ from tests.ops.test_operators import (  # noqa: F401
 )
 from weftline import engine, ops
 
-pytestmark = pytest.mark.usefixtures("arrays_on_the_card")
+pytestmark = [pytest.mark.usefixtures("arrays_on_the_card"), pytest.mark.thorough]
 
 
 @pytest.mark.parametrize("form", ARRAY_FORMS)

@@ -20,6 +20,7 @@ VIEWS = {
 
 @pytest.mark.parametrize("dtype", ["float32", "float64", "int32", "bool"])
 @pytest.mark.parametrize("view", VIEWS.values(), ids=VIEWS)
+@pytest.mark.thorough
 def test_any_shape_and_layout_gives_numpys_product(view, dtype, card):
     for shapes in MATMUL_SHAPES:
         a, b = (view(sample(shape, dtype), card) for shape in shapes)

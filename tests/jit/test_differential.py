@@ -49,6 +49,7 @@ def compare(folder, seed):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.thorough
 def test_a_generated_kernel_agrees_with_python(tmp_path, seed):
     compare(tmp_path, seed)
 

@@ -82,6 +82,7 @@ def same_float(found, wanted, ulps=0, type_=np.float64):
 
 
 @pytest.mark.parametrize("left", TYPES, ids=spell)
+@pytest.mark.thorough
 def test_binary_operators(tmp_path, left):
     table = load(tmp_path, table_source(left, TYPES)).table
     whole, real, wrong = np.zeros(len(SYMBOLS), np.int64), np.zeros(len(SYMBOLS)), []

@@ -135,6 +135,7 @@ def is_near_negative_zero_of_lgamma(x):
 
 
 @pytest.mark.parametrize("name", UNARY)
+@pytest.mark.thorough
 def test_error_is_bounded_and_special_values_are_those_of_c(name, dtype):
     x = arguments(name, dtype)
     if name == "lgamma" and dtype is np.float64:
@@ -233,6 +234,7 @@ def ptx(request, tmp_path_factory):
     return kernel.inspect(x, np.ones((1, 3), int), out, target="sm_80").assembly
 
 
+@pytest.mark.thorough
 def test_every_function_compiles_for_a_gpu_with_nothing_left_to_link(ptx):
     assert ".entry loop0" in ptx
     assert ".extern" not in ptx
@@ -240,6 +242,7 @@ def test_every_function_compiles_for_a_gpu_with_nothing_left_to_link(ptx):
 
 @pytest.mark.skipif(not shutil.which("ptxas"), reason="the CUDA toolkit's ptxas is not on PATH")
 @pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
+@pytest.mark.thorough
 def test_every_function_assembles(ptx, architecture, tmp_path):
     (tmp_path / "kernel.ptx").write_text(ptx)
     command = ["ptxas", "--opt-level=1", f"--gpu-name={architecture}", "kernel.ptx"]

@@ -368,6 +368,7 @@ def many_writes(size):
 
 
 @pytest.mark.parametrize("build", [chain, many_readers, many_arguments_and_results, many_writes])
+@pytest.mark.thorough
 def test_building_takes_linear_time(build):
     assert_linear(build)
 

@@ -119,6 +119,7 @@ def test_every_operator_has_a_case_or_a_reason():
 
 
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.thorough
 def test_an_operator_has_the_gradient_of_its_differences(name):
     for case in CASES[name]:
         check_gradient(*case)

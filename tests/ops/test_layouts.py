@@ -215,6 +215,7 @@ def test_a_view_too_big_to_count_is_refused(shape):
     check(ops.reshape, np.reshape, Held(counting(0)), shape)
 
 
+@pytest.mark.thorough
 def test_indices_and_counts_go_beyond_31_bits():
     run_script(
         """

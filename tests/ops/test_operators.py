@@ -367,6 +367,7 @@ def test_an_operator_agrees_with_numpy(name):
 
 
 @pytest.mark.parametrize("name", ELEMENTWISE)
+@pytest.mark.thorough
 def test_an_elementwise_operator_agrees_on_all_combinations_of_edge_values(name):
     case, turn = ELEMENTWISE[name], zlib.crc32(name.encode())
     dtypes = [FLOATS[turn % 2], SIGNED[turn // 2 % 4], (*UNSIGNED, "bool")[turn // 8 % 5]]

@@ -43,6 +43,7 @@ def product(**options):
 
 
 @pytest.mark.parametrize("name", declaration.operators)
+@pytest.mark.thorough
 def test_every_operator_is_a_symbol(name):
     declared, takes_integers = declaration.operators[name], re.search("bitwise|invert|shift", name)
     x = ops.array([[1, 2], [3, 4]], "int64" if takes_integers else "float32")
@@ -280,10 +281,12 @@ def doubling(size):
 
 
 @pytest.mark.parametrize("build", [chain, many_outputs, many_variables, doubling])
+@pytest.mark.thorough
 def test_binding_takes_linear_time(build):
     assert_linear(build)
 
 
+@pytest.mark.thorough
 def test_a_chain_of_ten_thousand_nodes_needs_no_recursion():
     executor = chain(10_000)
     assert_holds(executor.forward()[0], [10_000] * 2)
@@ -291,6 +294,7 @@ def test_a_chain_of_ten_thousand_nodes_needs_no_recursion():
     assert_holds(executor.grad_dict["a"], [1, 1])
 
 
+@pytest.mark.thorough
 def test_a_value_may_have_ten_thousand_readers():
     executor = sym.stack([a + n for n in range(10_000)]).simple_bind(CPU, "null", a=2)
     assert_holds(executor.forward()[0][:, 0], np.arange(10_000))

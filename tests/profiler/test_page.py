@@ -309,6 +309,7 @@ def nothing() -> None:
     pass
 
 
+@pytest.mark.thorough
 def test_a_hundred_thousand_events_load_and_zoom(show, tmp_path):
     variables, bound = [engine.Var() for _ in range(8)], nothing.bind()
     with profiler.profile() as p:

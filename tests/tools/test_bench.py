@@ -279,6 +279,7 @@ def test_no_compiler_and_no_interpreter_are_missing_peers(monkeypatch, capsys, t
 
 
 @pytest.mark.parametrize("name", [row.name for row in ROWS if not row.needs_gpu])
+@pytest.mark.thorough
 def test_a_quick_run_measures_a_row(name, without_peers, capsys, tmp_path):
     assert run("--quick", "--only", name, "--json", tmp_path / "out.json") == 0
     assert max(map(len, capsys.readouterr().out.split("Goals:")[0].splitlines())) <= 100

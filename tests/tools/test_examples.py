@@ -30,6 +30,7 @@ def test_an_example_uses_only_public_names(example):
 
 @needs_mpi
 @pytest.mark.skipif(not importlib.util.find_spec("sklearn"), reason="needs scikit-learn")
+@pytest.mark.thorough
 def test_the_digits_are_learnt_alike_with_and_without_mpiexec():
     outputs = [run_ranks(count, "-m", digits.__name__).stdout for count in (None, 2)]
     alone, together = ([*map(float, re.findall(r"([\d.]+)%", each))] for each in outputs)

@@ -89,6 +89,7 @@ def test_a_case_reaches_the_race_that_it_is_about(explorer, name, function, stat
         ),
     ],
 )
+@pytest.mark.thorough
 def test_a_planted_fault_is_found(monkeypatch, capsys, tmp_path, name, function, old, new, summary):
     fault = plant(function, old, new, tmp_path)
     monkeypatch.setattr(command, "Explorer", lambda cases: Explorer(cases, fault))

@@ -100,6 +100,7 @@ def test_the_command_has_columns_for_the_native_timer(capsys):
     assert float(add.split("|")[3]) > 0 == float(transpose.split("|")[3])
 
 
+@pytest.mark.thorough
 def test_every_operator_runs_backward(capsys):
     assert cli.main(["opperf", "--backward", "-w", "0", "-r", "1", "-f", "json"]) == 0
     output, errors = capsys.readouterr()

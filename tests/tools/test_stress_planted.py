@@ -23,6 +23,7 @@ def run(environment, *words):
         pytest.param(planting.DROPPED_POISON, "mismatch", "fails=True", id="dropped poison"),
     ],
 )
+@pytest.mark.thorough
 def test_a_planted_fault_is_caught_and_reduced(fault, kind, evidence, tmp_path):
     faulty = planting.plant(fault, tmp_path)
     patience = 2 if kind == "hang" else 20

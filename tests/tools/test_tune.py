@@ -36,6 +36,7 @@ def test_each_body_gets_overheads_at_four_sizes_and_a_break_even(capsys):
         ("OMP_NUM_THREADS", "1", "OMP_NUM_THREADS allows"),
     ],
 )
+@pytest.mark.thorough
 def test_with_one_thread_it_says_why_and_shows_only_costs(monkeypatch, capsys, name, value, reason):
     monkeypatch.setenv(name, value)
     assert cli.main(["tune"]) == 0
