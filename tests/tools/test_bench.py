@@ -6,6 +6,7 @@ import math
 import os
 import subprocess
 import sys
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
@@ -188,6 +189,18 @@ def test_only_the_worst_case_is_shown_but_all_are_kept(use_rows, capsys, tmp_pat
     run("--verbose")
     shown = capsys.readouterr().out
     assert all(label in shown for label in costs)
+
+
+def test_the_chart_has_each_rows_weakest_case_with_the_best_row_first(use_rows, tmp_path):
+    peers = [Peer("peer", lambda: 4, faster(2)), Peer("absent", Missing("no"), faster(9))]
+    use_rows(
+        row_of("slow", Case("fine", lambda: 1, peers), Case("a < b", lambda: 4, peers)),
+        row_of("fast", Case("timed", lambda: 1, limit=3)),
+        row_of("unjudged", Case("alone", lambda: 1)),
+    )
+    assert run("--chart", tmp_path / "out.svg") == 0
+    words = [each.text for each in ElementTree.parse(tmp_path / "out.svg").iter() if each.text]
+    assert words[-4:] == ["fast: timed", "3.00", "slow: a < b", "0.50"]
 
 
 def test_a_row_may_be_judged_by_its_geometric_mean_too(use_rows, tmp_path):

@@ -17,6 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--only", nargs="+", action="extend", metavar="NAME", help="measure only these rows")
     add("--list", action="store_true", help="list the rows and measure nothing")
     add("--json", type=Path, metavar="PATH", help="save every sample, with hardware and versions")
+    add("--chart", type=Path, metavar="PATH", help="draw each row against its goal, as SVG")
     add("--mxnet-python", metavar="PATH", help="a Python interpreter that has MXNet installed")
     add("--quick", action="store_true", help="tiny sizes, to check that the rows run")
     add("--verbose", action="store_true", help="show every case, and the range of its rounds")

@@ -3,6 +3,7 @@
 import argparse
 import difflib
 import gc
+import json
 import sys
 import time
 import traceback
@@ -13,7 +14,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
 from weftline import engine
-from weftline.tools.bench import harness, machine, report
+from weftline.tools.bench import charts, harness, machine, report
 from weftline.tools.bench.results import RowResult, geometric_mean
 from weftline.tools.bench.rig import Rig, Row
 from weftline.tools.bench.rows import ROWS
@@ -25,8 +26,8 @@ def run(arguments: argparse.Namespace) -> int:
         return 0
     try:
         rows = _select(arguments.only)
-        if arguments.json:
-            arguments.json.open("a").close()  # Earlier figures stay until there are new ones.
+        for path in filter(None, (arguments.json, arguments.chart)):
+            path.open("a").close()  # Earlier figures stay until there are new ones.
         rig = Rig(quick=arguments.quick, mxnet_python=arguments.mxnet_python)
     except OSError as error:
         return _refuse(f"cannot write {error.filename}: {error.strerror}")
@@ -45,6 +46,9 @@ def run(arguments: argparse.Namespace) -> int:
     try:
         if arguments.json and results:
             arguments.json.write_text(report.as_json(results, setting))
+        if arguments.chart and results:
+            chart = charts.draw(json.loads(report.as_json(results, setting)))
+            arguments.chart.write_text(chart, encoding="utf-8")
     finally:
         report.show_results(results, setting, verbose=arguments.verbose)
     return 130 if interrupted else int(any(result.error for result in results))
