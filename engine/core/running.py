@@ -141,6 +141,23 @@ def call_within(context: PyObject, operator: Operator) -> Maybe:
 
 @function
 def keep_result(operator: Operator, result: Maybe) -> bool:
+    if result is None:
+        return False
     promise = owners.promise_of(operator)
-    is_kept = result is None or promise is None or py.PyList_Append(promise.returned, result) == 0
-    return py.succeeded(result) and is_kept
+    if promise is None:
+        is_settled = may_drop(operator, result)
+    else:
+        is_settled = py.PyList_Append(promise.returned, result) == 0
+    py.Py_DecRef(result)
+    return is_settled
+
+
+@function
+def may_drop(operator: Operator, result: PyObject) -> bool:
+    """Raises if the result is the operator's own body, as a coroutine or a generator."""
+    runtime = operator.queue.crew.scheduler.runtime
+    if result is runtime.known.none or operator.kind != CALLABLE:
+        return True
+    if py.look_up(runtime.unstarted_types, py.type_of(result)) is None:
+        return True
+    return py.succeeded(py.call(runtime.refuse_unstarted, operator.origin.callee, result))

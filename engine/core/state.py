@@ -575,6 +575,7 @@ class Runtime(Struct):
     default_lane: PyObject
     keywords: PyObject  # {name: position} for the parameters of `push`.
     array_variables: PyObject  # {id of an array that has no array as its base: its Vars}
+    unstarted_types: PyObject  # A dict whose keys are the types of coroutines and generators.
     is_wrapper: PyObject  # {name of a module: whether "Pushed at" passes over it}
     forced_tuning: PyObject  # These four are ContextVars.
     group: PyObject
@@ -583,6 +584,7 @@ class Runtime(Struct):
 
     # Python takes over wherever speed does not matter. `engine/bridge.py` says with what.
     refuse: Callback
+    refuse_unstarted: Callback
     route: Callback
     adopt: Callback
     rouse_workers: Callback
