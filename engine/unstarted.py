@@ -2,6 +2,7 @@
 
 import inspect
 import types
+from typing import Any
 
 RESULT_TYPES = {
     types.CoroutineType: (inspect.iscoroutinefunction, "an async function", "asyncio.run(f())"),
@@ -14,7 +15,7 @@ RESULT_TYPES = {
 }
 
 
-def refuse(callee: object, result: object) -> None:
+def refuse(callee: Any, result: object) -> None:
     """`result` has one of those types, and no Future to keep it."""
     runs_nothing, kind, remedy = RESULT_TYPES[type(result)]
     if not runs_nothing(callee):  # It did its own work, and may have kept what it returned.
