@@ -55,3 +55,8 @@ def test_an_operator_with_no_gpu_form_says_so_at_the_call():
     pytest.importorskip("mpi4py")
     with pytest.raises(NotImplementedError, match="allreduce has no GPU form"):
         ops.mpi.allreduce(x)
+
+
+def test_kernels_that_differ_only_in_an_unused_load_do_not_share_a_twin():
+    for dtype in ("int64", "int32", "int8"):
+        assert ops.isnan(ops.ones((3, 5), dtype)[:, ::2]).tolist() == [[False] * 3] * 3

@@ -37,7 +37,9 @@ def accompany_ptx(library, folder):
     make_ptx, known = gpus.ptx_for, {}
 
     def ptx_for(text, architecture):
-        ptx = make_ptx(text, architecture)
+        # Texts that differ only in dead code give the same PTX, but their twins run that code.
+        digest = hashlib.sha256(text.encode()).hexdigest()[:16]
+        ptx = make_ptx(text, architecture) + f"// {digest}\n".encode()
         if ptx not in known:
             twin = twin_of(text)
             image = cache.fetch(
@@ -46,7 +48,7 @@ def accompany_ptx(library, folder):
             tables = ["twin.entries", "twin.constants"]
             known[ptx] = code = backend.Code(image, tables)
             library.double_register(ptx, *(ctypes.c_void_p(code.address(x)) for x in tables))
-            (folder / f"{hashlib.sha256(text.encode()).hexdigest()[:16]}.ll").write_text(text)
+            (folder / f"{digest}.ll").write_text(text)
         return ptx
 
     gpus.ptx_for = ptx_for
