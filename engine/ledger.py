@@ -20,6 +20,7 @@ from __future__ import annotations
 import bisect
 import contextvars
 import ctypes
+import operator
 import threading
 import weakref
 from collections.abc import Callable, Iterator
@@ -90,6 +91,8 @@ wait can reach is freed.
 Box: TypeAlias = list[Bulletin]
 """A wait empties its box before it raises, or a kept traceback would keep every later failure."""
 
+_NEWS_BEFORE = operator.itemgetter(0)
+
 
 class Ledger:
     def __init__(self, scheduler: Any, pools: Pools) -> None:
@@ -109,8 +112,9 @@ class Ledger:
     def bulletin_at(self, news: int) -> Box:
         """For a wait that could not keep the one from its start, for want of the GIL."""
         with self.lock:
-            later = (bulletin for before, bulletin in self._for_foreign_waits if before >= news)
-            held = [next(later, [])]
+            kept = self._for_foreign_waits
+            at = bisect.bisect_left(kept, news, key=_NEWS_BEFORE)
+            held = [kept[at][1] if at < len(kept) else []]
             if self._retirement.foreign_waits == 1:
                 self._for_foreign_waits = []
             return held
@@ -122,7 +126,7 @@ class Ledger:
             waiting = (x for x in threads.foreign_callers() if x.waits_in == self._identity)
             oldest = min((caller.news for caller in waiting), default=news)
             kept = self._for_foreign_waits
-            del kept[: bisect.bisect_left(kept, oldest, key=lambda pair: pair[0])]
+            del kept[: bisect.bisect_left(kept, oldest, key=_NEWS_BEFORE)]
             kept.append((news, self.bulletin[0]))
         self._for_foreign_waits = kept
 

@@ -23,7 +23,16 @@ from dask.utils_test import GetFunctionTestMixin
 
 import weftline.engine
 from tests.children import run_script
-from tests.engine.harness import TIMEOUT, Gate, at_every_size, eventually, fail, in_thread, nothing
+from tests.engine.harness import (
+    HAS_GIL,
+    TIMEOUT,
+    Gate,
+    at_every_size,
+    eventually,
+    fail,
+    in_thread,
+    nothing,
+)
 from weftline.engine import CancelledError, Group, OperatorError, Var, current_worker, hooks
 from weftline.engine import dask as scheduler
 
@@ -203,6 +212,13 @@ def test_a_failure_stops_what_has_not_started(open_engine, options):
     assert (ran, engine.stats()["pending"]) == ([], 0)
 
 
+def is_freed(reference, get):
+    """Without the GIL, what a worker made goes only when that worker next runs."""
+    if HAS_GIL:
+        return reference() is None
+    return eventually(lambda: get({"more": (nothing,)}, "more") is None and reference() is None)
+
+
 def test_a_failed_call_frees_its_results_while_the_exception_lives(get):
     made = []
 
@@ -213,7 +229,7 @@ def test_a_failed_call_frees_its_results_while_the_exception_lives(get):
     graph = {"kept": (make,), "size": (len, "kept"), "bad": (fail, "size")}
     with pytest.raises(ValueError) as raised:
         get(graph, ["kept", "bad"])
-    assert raised.value and made[0]() is None
+    assert raised.value and is_freed(made[0], get)
 
 
 def test_an_exception_is_in_no_reference_cycle(get):
@@ -229,7 +245,7 @@ def test_an_exception_is_in_no_reference_cycle(get):
             get({"bad": (throw,)}, "bad")
         except Mine as error:
             reference = weakref.ref(error)
-        assert reference() is None
+        assert is_freed(reference, get)
     finally:
         gc.enable()
 

@@ -347,13 +347,14 @@ def test_no_path_through_a_call_leaks():
         clear_attribute_cache()
         variant = copy.bind(array, array)._variant
         watched = (array, frozen, number, holder, refused, empty, copy, identity, variant)
-        return [*map(sys.getrefcount, watched)], tracemalloc.get_traced_memory()[0]
+        return [*map(sys.getrefcount, watched)], len(tracemalloc.take_snapshot().traces)
 
     measure(1)
     tracemalloc.start()
     try:
-        (counts, memory), (later_counts, later_memory) = measure(100), measure(500)
+        (counts, blocks), (later_counts, later_blocks) = measure(100), measure(500)
     finally:
         tracemalloc.stop()
     assert later_counts == counts
-    assert later_memory - memory < 500 * 16  # Less than one object in each round.
+    # Not bytes, since a table that earlier tests filled counts as new when Python rebuilds it.
+    assert later_blocks - blocks < 100
