@@ -349,9 +349,9 @@ def test_no_path_through_a_call_leaks():
         watched = (array, frozen, number, holder, refused, empty, copy, identity, variant)
         return [*map(sys.getrefcount, watched)], len(tracemalloc.take_snapshot().traces)
 
-    measure(1)
     tracemalloc.start()
     try:
+        measure(1)
         (counts, blocks), (later_counts, later_blocks) = measure(100), measure(500)
     finally:
         tracemalloc.stop()
