@@ -114,7 +114,7 @@ class Ledger:
         with self.lock:
             kept = self._for_foreign_waits
             at = bisect.bisect_left(kept, news, key=_NEWS_BEFORE)
-            held = [kept[at][1] if at < len(kept) else []]
+            held = [kept[at][1] if at < len(kept) else self.bulletin[0]]
             if self._retirement.foreign_waits == 1:
                 self._for_foreign_waits = []
             return held

@@ -22,6 +22,7 @@ from tests.engine.harness import (
     eventually,
     fail,
     in_thread,
+    others_are_asleep,
     raised_by,
     reported_by,
 )
@@ -132,10 +133,30 @@ def test_foreign_threads_that_wait_together_each_get_the_error(client, engine, w
     gate = Gate(engine, writes=[client.var])
     waits = [in_thread(client.foreign, wait) for _ in range(3)]
     assert eventually(lambda: engine._scheduler.retirement.foreign_waits == 3)
+    assert eventually(others_are_asleep)  # A wait is counted just before it begins.
     gate.open(ValueError("boom"))
     assert [each.result(TIMEOUT) for each in waits] == [FAILED] * 3
     assert client.foreign(wait) == OK
     assert reported_by(engine.waitall) == ["set_result"]  # This thread pushed it.
+
+
+@pytest.mark.parametrize("wait", ["wait_for_first", "wait_for_all"])
+def test_a_foreign_wait_gets_an_error_that_is_reported_as_it_concludes(client, engine, wait):
+    bulletin_at, reported = engine._ledger.bulletin_at, []
+
+    def and_then_report(news):
+        held = bulletin_at(news)
+        reported.extend(in_thread(reported_by, engine.waitall).result(TIMEOUT))
+        return held
+
+    engine._ledger.bulletin_at = and_then_report
+    gate = Gate(engine, writes=[client.var])
+    waiting = in_thread(client.foreign, wait)
+    assert eventually(lambda: engine._scheduler.retirement.foreign_waits)
+    assert eventually(others_are_asleep)
+    gate.open(ValueError("boom"))
+    assert waiting.result(TIMEOUT) == FAILED
+    assert reported == reported_by(engine.waitall) == ["set_result"]
 
 
 def test_a_failure_is_not_kept_for_a_pusher_that_has_ended(client, engine):
