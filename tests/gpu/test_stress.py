@@ -6,6 +6,7 @@ The suite keeps its data in the host's memory, so the double lets kernels reach 
 import functools
 import os
 import random
+import sys
 from typing import cast
 
 import pytest
@@ -85,10 +86,13 @@ def _kernels_run_on_cards(monkeypatch, double):
     monkeypatch.setattr(flood, "_prepare", prepare_for_card)
 
 
-# Python drops a Ctrl-C that comes in a finalizer.
-@pytest.mark.filterwarnings("ignore:Exception ignored in. <function Future.__del__")
 @pytest.mark.parametrize("name", ["model", "naive", "shuffle", "racing", "chaos"])
-def test_random_programs_keep_the_contract(name, double):
+def test_random_programs_keep_the_contract(name, double, monkeypatch):
+    def unless_ctrl_c(unraisable, report=sys.unraisablehook):
+        if unraisable.exc_type is not KeyboardInterrupt:  # Python drops one in any finalizer.
+            report(unraisable)
+
+    monkeypatch.setattr(sys, "unraisablehook", unless_ctrl_c)
     for seed in range(ROUNDS):
         scenarios.run_case(scenarios.SCENARIOS[name].make(seed, Sizes(None, 3), 0))
     assert double.executed["kernel"] > 10 * ROUNDS
