@@ -1,9 +1,11 @@
 """A run as an SVG chart: a bar for each row, for how its weakest case stands to its goal."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Sequence
 from html import escape
-from typing import Any, NamedTuple
+from typing import NamedTuple
+
+from weftline.tools.bench.results import RowResult
 
 _WIDTH, _LINE, _TOP = 760, 20, 56
 _LABELS_END, _GOAL_AT, _DOUBLING = 330, 490, 64  # The last is in pixels.
@@ -16,12 +18,10 @@ class Bar(NamedTuple):
     label: str
 
 
-def draw(run: dict[str, Any]) -> str:
-    """`run` is what `report.as_json` writes."""
-    weakest = (min(_bars_of(row), default=None) for row in run["rows"])
-    bars = sorted(filter(None, weakest), reverse=True)
+def draw(results: Sequence[RowResult], cpu: str) -> str:
+    bars = sorted(filter(None, map(_bar_for, results)), reverse=True)
     height = _TOP + _LINE * len(bars) + 12
-    title = f"Each row's weakest case against its goal, on {run['hardware']['cpu']}"
+    title = f"Each row's weakest case against its goal, on {cpu}"
     parts = [
         f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {_WIDTH} {height}" '
         f'font-family="sans-serif" font-size="12" fill="{_INK}">',
@@ -37,15 +37,11 @@ def draw(run: dict[str, Any]) -> str:
     return "\n".join([*parts, "</svg>\n"])
 
 
-def _bars_of(row: dict[str, Any]) -> Iterator[Bar]:
-    for case in row["cases"]:
-        label = f"{row['name']}: {case['label']}"
-        cost = math.inf if case["median"] is None else case["median"]
-        if case["limit"] and cost > 0:
-            yield Bar(case["limit"] / cost, label)
-        for peer in case["peers"]:
-            if peer["goal"] and peer["median"] is not None:
-                yield Bar(peer["goal"]["ratio"] / (peer["ratio"] or math.inf), label)
+def _bar_for(row: RowResult) -> Bar | None:
+    judged = (case for case in row.everything if case.strain > 0)
+    if weakest := max(judged, key=lambda case: case.strain, default=None):
+        return Bar(1 / weakest.strain, f"{row.name}: {weakest.label}")
+    return None
 
 
 def _drawn(bar: Bar, top: int) -> list[str]:

@@ -3,7 +3,6 @@
 import argparse
 import difflib
 import gc
-import json
 import sys
 import time
 import traceback
@@ -47,7 +46,7 @@ def run(arguments: argparse.Namespace) -> int:
         if arguments.json and results:
             arguments.json.write_text(report.as_json(results, setting))
         if arguments.chart and results:
-            chart = charts.draw(json.loads(report.as_json(results, setting)))
+            chart = charts.draw(results, setting["hardware"]["cpu"])
             arguments.chart.write_text(chart, encoding="utf-8")
     finally:
         report.show_results(results, setting, verbose=arguments.verbose)
