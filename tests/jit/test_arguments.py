@@ -347,14 +347,16 @@ def test_no_path_through_a_call_leaks():
         clear_attribute_cache()
         variant = copy.bind(array, array)._variant
         watched = (array, frozen, number, holder, refused, empty, copy, identity, variant)
-        return [*map(sys.getrefcount, watched)], len(tracemalloc.take_snapshot().traces)
+        sizes = [trace.size for trace in tracemalloc.take_snapshot().traces]
+        return [*map(sys.getrefcount, watched)], len(sizes), sum(sizes)
 
     tracemalloc.start()
     try:
         measure(1)
-        (counts, blocks), (later_counts, later_blocks) = measure(100), measure(500)
+        counts, blocks, memory = zip(measure(100), measure(500), measure(500), strict=True)
     finally:
         tracemalloc.stop()
-    assert later_counts == counts
-    # Not bytes, since a table that earlier tests filled counts as new when Python rebuilds it.
-    assert later_blocks - blocks < 100
+    assert counts[0] == counts[1] == counts[2]
+    assert blocks[2] - blocks[0] < 100
+    # A leak shows in both spans. A table older than the tracing shows once, if it is rebuilt.
+    assert min(memory[1] - memory[0], memory[2] - memory[1]) < 500 * 16
