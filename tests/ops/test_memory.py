@@ -248,7 +248,7 @@ def test_many_operators_leave_the_process_as_large_as_it_was():
             for turn in range(turns):
                 x = x + 1
                 ops.add(large + turn, x, out=large)
-                if turn % 1000 == 0:
+                if turn % 100 == 0:  # The longest backlog stays resident, and timing decides it.
                     ops.waitall()
             ops.waitall()
             return int(open("/proc/self/statm").read().split()[1]) * 4096
