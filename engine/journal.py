@@ -116,9 +116,16 @@ class Noted(NamedTuple):
     content: object
 
 
-Entry = (
-    Pushed | Started | Ended | Loop | Chunk | Waited | Compiled | Claimed | Taken | Freed | Noted
-)
+class Split(NamedTuple):
+    """A partition is about to replace these variables."""
+
+    time: int
+    whole: tuple[Var, ...]
+    parts: tuple[Var, ...]
+
+
+_OfOperators = Pushed | Started | Ended | Loop | Chunk | Split
+Entry = _OfOperators | Waited | Compiled | Claimed | Taken | Freed | Noted
 
 _journal = memory.allocate(entries.Journal)
 _journal.thread_key = compiled.runtime.thread_key
@@ -157,6 +164,10 @@ def turn() -> int:
 def note(content: object) -> None:
     """Like a push, it is journaled if the journal is on, or the calling operator is journaled."""
     _note(0, content, None)
+
+
+def note_split(whole: tuple[Var, ...], parts: tuple[Var, ...]) -> None:
+    note(Split(0, whole, parts))
 
 
 def note_block(block: int, nbytes: int, owner: str, device: Device) -> bool:
@@ -230,6 +241,8 @@ def _decoded(time: int, kind: int, thread: int, subject: int, *rest: Any) -> Ent
         case entries.FREED:
             return Freed(time, subject)
     content, kernel = rest[3:5]
+    if isinstance(content, Split):
+        return content._replace(time=time)
     if kernel is None:
         return Noted(time, subject, thread, content)
     return Compiled(time, subject, thread, rest[0], kernel)

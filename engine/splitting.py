@@ -4,7 +4,7 @@ import os
 import threading
 from collections.abc import Sequence
 
-from weftline.engine import compiled, ownership
+from weftline.engine import compiled, journal, ownership
 from weftline.engine.engines import open_engines
 from weftline.engine.variables import Var, parts_of, state_of
 
@@ -26,6 +26,7 @@ def _split(old: Sequence[Var], parts: tuple[Var, ...]) -> None:
     while whole := tuple({x: None for var in old for x in parts_of(var) if x not in fresh}):
         for var in whole:
             var._parts = parts
+        journal.note_split(whole, parts)
         owners = (open_engines.get(state_of(var).engine) for var in whole)
         if (engine := next(filter(None, owners), None)) is not None:
             compiled.split(engine._address, whole, parts)

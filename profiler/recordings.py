@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 from weftline import engine
 from weftline.engine import hooks
 from weftline.profiler.blocks import Ledger
+from weftline.profiler.dependencies import Dependencies
 from weftline.profiler.operations import Operation
 
 journal = hooks.journal
@@ -79,7 +80,7 @@ class Recording:
         self.switches: list[int] = []  # When it went on, off, on, ...
         self._room = self.max_events
         self._innermost: dict[int, list[Operation]] = {}  # What each thread is running.
-        self._users: dict[engine.Var, tuple[Operation | None, list[Operation]]] = {}
+        self._dependencies = Dependencies()
 
     @property
     def is_on(self) -> bool:
@@ -143,6 +144,8 @@ class Recording:
                 self._advance(entry, names)
             elif kind in (journal.Claimed, journal.Taken, journal.Freed):
                 self._account(entry)
+            elif kind is journal.Split:
+                self._dependencies.split(entry.whole, entry.parts)
             elif kind is journal.Noted:
                 self._annotate(entry)
             else:
@@ -164,17 +167,7 @@ class Recording:
         if not self._admits(entry.time, parent):
             return
         self.unfinished[entry.operator] = operation = Operation(entry, parent)
-        earlier: list[Operation | None] = []
-        for var in entry.writes:
-            writer, readers = self._users.get(var) or (None, [])
-            earlier += readers or [writer]
-            self._users[var] = operation, []
-        for var in entry.reads:
-            writer, readers = self._users.setdefault(var, (None, []))
-            if writer is not operation:
-                earlier.append(writer)
-                readers.append(operation)
-        operation.predecessors = tuple(dict.fromkeys(filter(None, earlier)))
+        operation.predecessors = self._dependencies.add(operation)
 
     def _advance(self, entry: Any, names: dict[int, str]) -> None:
         operation = self.unfinished.get(entry.operator)

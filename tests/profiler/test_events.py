@@ -25,7 +25,7 @@ from tests.engine.harness import (
 from tests.engine.outcomes import in_every_mode
 from tests.profiler.reports import names_in, trace_of
 from weftline import ops, profiler
-from weftline.engine import CancelledError, Var, cpu
+from weftline.engine import CancelledError, Var, cpu, partition
 from weftline.profiler import recordings
 
 
@@ -67,6 +67,25 @@ def test_predecessors_are_the_operators_that_it_waited_for_directly(engine):
         engine.push(nothing, [x], name="e")
     found = {each.name: "".join(x.name for x in each.predecessors) for each in p.events}
     assert found == {"a": "", "b": "a", "c": "a", "d": "bc", "e": "d"}
+
+
+@pytest.mark.parametrize("partitions", [1, 2, 600])
+def test_a_tile_comes_after_the_last_users_of_its_array(engine, partitions):
+    x = np.zeros(8)
+    with profiler.profile() as p:
+        engine.push(nothing, writes=[x], name="a")
+        engine.push(nothing, [x], name="b")
+        engine.push(nothing, [x], name="c")
+        for turn in reversed(range(partitions)):
+            partition(x, (4, 2)[turn % 2])
+        engine.push(nothing, [x[:4]], name="d")
+        engine.push(nothing, writes=[x[:4]], name="e")
+        engine.push(nothing, writes=[x[4:]], name="f")
+        partition(x, 1)
+        engine.push(nothing, [x[:1]], name="g")
+    found = {each.name: "".join(x.name for x in each.predecessors) for each in p.events}
+    assert found == {"a": "", "b": "a", "c": "a", "d": "bc", "e": "d", "f": "bc", "g": "ef"}
+    assert len(p.critical_path()) >= 4
 
 
 def test_waiting_for_dependencies_is_told_from_waiting_for_a_worker(open_engine):

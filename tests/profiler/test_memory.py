@@ -5,13 +5,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from tests.children import run_script
 from tests.engine.harness import Gate
 from tests.profiler.reports import read_rows, sizes_in, trace_of
 from weftline import engine, ops, profiler
-from weftline.engine import cpu, hooks
+from weftline.engine import cpu
 from weftline.engine.hooks import Allocation
 from weftline.ops import sym
-from weftline.profiler import recordings
 
 MIB = 2**20
 
@@ -125,13 +125,18 @@ def test_what_becomes_of_a_block_afterwards_changes_no_report():
 
 
 def test_blocks_that_find_no_room_write_nothing_more():
-    x = ops.ones(1)
-    recordings.collect()
-    hooks.journal.turn_on(room=0)
-    try:
+    # The journal is the whole process's, and would also get the frees of earlier tests' blocks.
+    child = run_script("""
+        from weftline import ops
+        from weftline.engine.hooks import Allocation, journal
+
+        x = ops.ones(1)
+        ops.add(x, x).wait_to_read()
+        journal.turn_on(room=0)
         ops.add(x, x)
         Allocation(1).release()
         ops.waitall()
-    finally:
-        hooks.journal.turn_off()
-    assert hooks.journal.read() == ([], 4)  # Two blocks, a push and a wait.
+        journal.turn_off()
+        print(journal.read())
+    """)
+    assert child.stdout == "([], 4)\n"  # Two blocks, a push and a wait.
