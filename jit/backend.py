@@ -56,7 +56,7 @@ class Target(NamedTuple):
 
 
 Effort: TypeAlias = Literal["light", "vectorised", "full"]
-"""For low-level code, for a kernel whose author has shaped its loops, and for any other kernel."""
+"""For low-level code, for loops that their author has shaped, and for any other kernel."""
 
 
 class Listing(NamedTuple):

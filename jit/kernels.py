@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import inspect
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -29,7 +28,7 @@ class Kernel(Compilable, memory.carrier(dispatch.KernelState)):  # type: ignore[
 
     __module__ = "weftline.jit"
     # Compiled code relies on these, so they stay out of `__dict__`, which `functools.wraps` copies.
-    __slots__ = ("_arity", "_by_key", "_by_types", "_card", "_is_fixed", "_signature", "_source")
+    __slots__ = ("_arity", "_by_key", "_by_types", "_card", "_effort", "_signature", "_source")
 
     def __init__(self, python_function: Callable[..., object]) -> None:
         if hasattr(self, "_by_key"):
@@ -38,8 +37,8 @@ class Kernel(Compilable, memory.carrier(dispatch.KernelState)):  # type: ignore[
         code = self._source.function.__code__
         # A call with this many arguments, and no keywords, has them in order already.
         self._arity = None if code.co_kwonlyargcount else code.co_argcount
-        self._signature = inspect.signature(python_function, follow_wrapped=False)
-        self._is_fixed = False
+        self._signature = self._source.signature
+        self._effort: backend.Effort = "full"
         self._card: gpus.Card | None = None  # Otherwise its arrays decide where it runs.
         self._by_types: dict[tuple[gpus.Card | None, tuple[t.Type, ...]], Variant] = {}
         self._by_key: dict[bytes, Variant] = {}
@@ -85,7 +84,7 @@ class Kernel(Compilable, memory.carrier(dispatch.KernelState)):  # type: ignore[
             self._forget_stale()
             variant = self._by_types.get((card, types)) or self._find_fitting(card, types, key)
             if variant is None:
-                variant = Variant(self._source, types, self._is_fixed, card)
+                variant = Variant(self._source, types, self._effort, card)
                 self._by_types[card, types] = variant
                 for observe in compile_observers:
                     observe(variant.name, started)
@@ -168,13 +167,16 @@ def kernel(python_function: Callable[..., object]) -> Kernel:
     return Kernel(python_function)
 
 
-def fixed_kernel(python_function: Callable[..., object], card: gpus.Card | None = None) -> Kernel:
+def fixed_kernel(
+    python_function: Callable[..., object], card: gpus.Card | None = None, *, vectorise: bool = True
+) -> Kernel:
     """A library's kernel: no call checks for rebound globals, and LLVM unrolls no loop.
 
-    With a `card` its `prange` loops run there, on whatever pointers they capture.
+    With a `card` its `prange` loops run there, on whatever pointers they capture. Code that spells
+    out its vectors needs no `vectorise`, and without it compiles in half the time.
     """
     made = Kernel(python_function)
-    made._is_fixed, made._card = True, card
+    made._effort, made._card = "vectorised" if vectorise else "light", card
     return made
 
 

@@ -1,6 +1,8 @@
 """The stages from source to LLVM IR, in order. A warm start never imports this."""
 
-from collections.abc import Mapping, Sequence
+import contextlib
+import gc
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from weftline.jit import abi, tree
@@ -27,6 +29,22 @@ class LoweredKernel(NamedTuple):
     grids: Grids | None  # For a GPU, in which case `text` is the code that launches them.
 
 
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Nothing that a compile makes is garbage until it ends, yet so much sets off full collections.
+
+    Those walk the whole program's heap, and would often take longer than the compile itself.
+    """
+    was_enabled = gc.isenabled()
+    try:
+        gc.disable()
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_collector_paused()
 def lower_kernel(
     symbol: str, source: Source, arguments: Sequence[t.Type], *, for_gpu: bool = False
 ) -> LoweredKernel:
@@ -67,6 +85,7 @@ def _check_result(kernel: tree.Function) -> None:
         )
 
 
+@_collector_paused()
 def lower_library(exports: Mapping[str, Source]) -> str:
     program, module = Program(type_function), Module(inline_all=False)
     for symbol, source in exports.items():

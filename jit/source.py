@@ -3,6 +3,7 @@
 import ast
 import contextlib
 import functools
+import inspect
 import linecache
 import os
 import time
@@ -75,12 +76,16 @@ class Source:
             raise CompileError("an `async def` cannot be compiled", self.locate(node))
         return node
 
+    @functools.cached_property
+    def signature(self) -> inspect.Signature:
+        return inspect.signature(self.function, follow_wrapped=False)
+
     def locate(self, node: ast.expr | ast.stmt | ast.arg) -> Location:
         text = self._lines[node.lineno - 1].rstrip()
-        encoded = text.encode()  # The parser counts columns in UTF-8 bytes.
-        end = node.end_col_offset if node.end_lineno == node.lineno else len(encoded)
-        column, end_column = len(encoded[: node.col_offset].decode()), len(encoded[:end].decode())
-        return Location(self.filename, self.name, node.lineno, text, column, end_column)
+        column, end = node.col_offset, node.end_lineno == node.lineno and node.end_col_offset
+        if not text.isascii():  # The parser counts columns in UTF-8 bytes.
+            column, end = (len(text.encode()[:at].decode()) for at in (column, end or 0))
+        return Location(self.filename, self.name, node.lineno, text, column, end or len(text))
 
     def _parse(self) -> ast.FunctionDef | ast.AsyncFunctionDef | None:
         first = self._code.co_firstlineno

@@ -15,6 +15,8 @@ from weftline.jit import records
 from weftline.jit import types as t
 from weftline.jit.errors import Location
 
+_CHANGE_MEMORY = frozenset(("store", "store_first", "atomic", "call_pointer"))
+
 
 class Node:
     pass
@@ -224,7 +226,7 @@ def assigned(nodes: Iterable[Node]) -> Iterator[Local]:
 
 def may_change_memory(nodes: Iterable[Node]) -> bool:
     return any(
-        (isinstance(node, Apply) and node.operation in ("store", "atomic", "call_pointer"))
+        (isinstance(node, Apply) and node.operation in _CHANGE_MEMORY)
         or (isinstance(node, Call) and node.function.changes_memory)
         for node in walk(nodes)
     )

@@ -34,15 +34,19 @@ class Variant(memory.carrier(VariantState)):  # type: ignore[misc]
     """Its code stays loaded while anything, such as a queued operator, refers to it."""
 
     def __init__(
-        self, source: Source, arguments: Sequence[t.Type], is_fixed: bool, card: gpus.Card | None
+        self,
+        source: Source,
+        arguments: Sequence[t.Type],
+        effort: backend.Effort,
+        card: gpus.Card | None,
     ) -> None:
-        """The caller holds the compile lock."""
+        """The caller holds the compile lock. Any effort but "full" is a `fixed_kernel`'s."""
         from weftline.jit.pipeline import lower_kernel
 
         lowered = lower_kernel(_ENTRY, source, arguments, for_gpu=card is not None)
-        if is_fixed:
+        if effort != "full":
             lowered = lowered._replace(assumptions=[])
-        self._effort: backend.Effort = "vectorised" if is_fixed or card else "full"
+        self._effort: backend.Effort = "vectorised" if card else effort
         image = cache.fetch(
             f"{self._effort} {lowered.text}",
             lambda: backend.compile_object(lowered.text, effort=self._effort),

@@ -220,6 +220,16 @@ def store_vector(pointer: Pointer[T], vector: Vector[T]) -> None:
 
 
 @extern
+def load_first(pointer: Pointer[T], count: int, rest: Vector[T]) -> Vector[T]:
+    """`rest`, with up to `count` lanes replaced by consecutive items. It reads no others."""
+
+
+@extern
+def store_first(pointer: Pointer[T], count: int, vector: Vector[T]) -> None:
+    """Write up to `count` lanes as consecutive items."""
+
+
+@extern
 def leading_zeros(value: int) -> int:
     """The number of zero bits above an integer's highest one."""
 

@@ -126,8 +126,10 @@ class _Tracer:
                 return frozenset({node})
             case Apply(operation=operation) if operation in _DERIVE:
                 return operands[0]
-            case Apply(operation="load"):
+            case Apply(operation="load" | "load_first"):
                 self.reads |= _flatten(operands)
+            case Apply(operation="store_first"):
+                self.writes |= _flatten(operands)
             case Apply(operation="store"):  # A pointer that is stored could be used for anything.
                 self.reads |= _flatten(operands[0])
                 self.writes |= _flatten(operands)

@@ -13,7 +13,7 @@ from weftline.jit.errors import Refusal
 from weftline.jit.infer import conversions as c
 from weftline.jit.infer import operators, places
 from weftline.jit.infer.program import Site
-from weftline.jit.infer.promotion import join
+from weftline.jit.infer.promotion import join_lanes
 from weftline.jit.layout import type_of
 from weftline.jit.tree import Apply, Const, Expr, integer, may_change_memory
 
@@ -71,7 +71,7 @@ def _len(site: Site, value: Expr, /) -> Expr:
 def _extreme(operation: str, site: Site, first: Expr, /, *rest: Expr) -> Expr:
     def better(best: Expr, candidate: Expr) -> Expr:
         c.lane(best), c.lane(candidate)
-        common = join([best, candidate])
+        common = join_lanes([best, candidate])
         return Apply(common, operation, (c.convert(best, common), c.convert(candidate, common)))
 
     if rest:

@@ -49,6 +49,13 @@ def _polynomial(single: Compilable, double: Compilable) -> Callable[[Site, Expr]
     return rule
 
 
+def _exp(site: Site, x: Expr, /) -> Expr:
+    if isinstance(x.type, t.Vector):
+        (x,) = _floats(x)
+        return site.call(exponentials.exp32 if c.lane(x) == t.FLOAT32 else exponentials.exp64, x)
+    return _polynomial(exponentials.exp32, exponentials.exp64)(site, x)
+
+
 def _log(site: Site, x: Expr, base: Expr | None = None, /) -> Expr:
     natural = _polynomial(logarithms.log32, logarithms.log64)
     if base is None:
@@ -125,7 +132,7 @@ _BY_NAME: dict[str, Rule] = {
     **{name: functools.partial(to_integer, name) for name in ("ceil", "floor", "trunc")},
     **{name: _on_integers(getattr(arithmetic, name)) for name in ("comb", "factorial", "isqrt")},
     "degrees": _scale(180 / math.pi),
-    "exp": _polynomial(exponentials.exp32, exponentials.exp64),
+    "exp": _exp,
     "expm1": _polynomial(exponentials.expm1_32, exponentials.expm1_64),
     "fma": lambda site, x, y, z, /: float_operation("intrinsic", "fma", x, y, z),
     "frexp": _frexp,

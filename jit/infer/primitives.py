@@ -12,11 +12,12 @@ from weftline.jit.infer import conversions as c
 from weftline.jit.infer.builtins import Rule, loop_only
 from weftline.jit.infer.mathematics import float_operation
 from weftline.jit.infer.program import Site
-from weftline.jit.infer.promotion import join
+from weftline.jit.infer.promotion import join_lanes
 from weftline.jit.tree import Apply, Const, Expr, Index, integer
 
 _ORDERINGS = typing.get_args(vocabulary.Ordering)
 _MAX_LANES = 256
+_BYTE = t.Scalar("u", 1)
 
 TAKE_A_TYPE = (typing.cast, layout.sizeof, vocabulary.stack_array)
 
@@ -85,7 +86,7 @@ def _text(site: Site, literal: Expr, /) -> Expr:
     string = c.static(literal, "the text")
     if not isinstance(string, str):
         raise Refusal(f"expected a string, got {c.describe(literal)}")
-    return Apply(t.Pointer(t.Scalar("u", 1)), "text", (), string)
+    return Apply(t.Pointer(_BYTE), "text", (), string)
 
 
 def _pointer_to(site: Site, array: Expr, /) -> Expr:
@@ -105,13 +106,12 @@ def _bitcast(site: Site, target: Expr, value: Expr, /) -> Expr:
 
 def _select(site: Site, condition: Expr, if_true: Expr, if_false: Expr, /) -> Expr:
     options = (if_true, if_false)
-    common = join([Expr(x.type.element) if isinstance(x.type, t.Vector) else x for x in options])
-    if not isinstance(common, t.Scalar):
+    common = join_lanes(options)
+    if not isinstance(common, t.Scalar | t.Vector):
         raise Refusal(f"select() takes numbers or vectors, got {common}")
-    vectors = [x.type for x in (condition, *options) if isinstance(x.type, t.Vector)]
-    shape = vectors[0] if vectors else common
+    shape = condition.type if isinstance(condition.type, t.Vector) else common
     mask = c.convert(condition, t.with_element(shape, t.BOOL))
-    type_ = t.with_element(shape, common)
+    type_ = t.with_element(shape, t.element_of(common))
     return Apply(type_, "select", (mask, *(c.convert(option, type_) for option in options)))
 
 
@@ -132,11 +132,25 @@ def _load_vector(site: Site, pointer: Expr, lanes: Expr, /) -> Expr:
     return Apply(type_, "load", (pointer,))
 
 
-def _store_vector(site: Site, pointer: Expr, vector: Expr, /) -> Expr:
+def _fitting_vector(pointer: Expr, vector: Expr) -> Expr:
     element = _pointed_number(pointer)
     if not isinstance(vector.type, t.Vector) or vector.type.element != element:
         raise Refusal(f"expected a vector of {element}, got {c.describe(vector)}")
-    return Apply(t.NONE, "store", (vector, pointer))
+    return vector
+
+
+def _store_vector(site: Site, pointer: Expr, vector: Expr, /) -> Expr:
+    return Apply(t.NONE, "store", (_fitting_vector(pointer, vector), pointer))
+
+
+def _first_lanes(operation: str, site: Site, pointer: Expr, count: Expr, vector: Expr, /) -> Expr:
+    """A bool is a byte in memory, and a bit in a vector."""
+    result = _fitting_vector(pointer, vector).type if operation == "load_first" else t.NONE
+    if c.lane(_fitting_vector(pointer, vector)).kind != "b":
+        return Apply(result, operation, (pointer, c.as_index(count), vector))
+    as_bytes = c.convert(vector, t.with_element(vector.type, _BYTE))
+    to_bytes = Apply(t.Pointer(_BYTE), "retype", (pointer,))
+    return c.convert(_first_lanes(operation, site, to_bytes, count, as_bytes), result)
 
 
 def _leading_zeros(site: Site, value: Expr, /) -> Expr:
@@ -164,6 +178,7 @@ RULES: dict[object, Rule] = {
     vocabulary.floor: functools.partial(_rounded, "floor"),
     vocabulary.independent: loop_only,
     vocabulary.leading_zeros: _leading_zeros,
+    vocabulary.load_first: functools.partial(_first_lanes, "load_first"),
     vocabulary.load_vector: _load_vector,
     vocabulary.multiply_add: lambda site, x, y, z, /: float_operation(
         "intrinsic", "fmuladd", x, y, z
@@ -178,6 +193,7 @@ RULES: dict[object, Rule] = {
     vocabulary.splat: _splat,
     vocabulary.stack: _stack,
     vocabulary.stack_array: _stack_array,
+    vocabulary.store_first: functools.partial(_first_lanes, "store_first"),
     vocabulary.store_vector: _store_vector,
     vocabulary.text: _text,
 }

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from weftline.jit import types as t
 from weftline.jit.errors import CompileError, Location, Refusal
 from weftline.jit.infer.conversions import coerce, constant, each_once, runtime
+from weftline.jit.infer.syntax import check_syntax
 from weftline.jit.layout import signature_of, type_of
 from weftline.jit.markers import Compilable
 from weftline.jit.source import Source
@@ -34,6 +35,7 @@ class Program:
     def __init__(self, typer: Typer) -> None:
         self._typer = typer
         self._functions: dict[tuple[Source, tuple[t.Type, ...]], Function] = {}
+        self._checked: set[Source] = set()
         self._in_progress: set[Source] = set()
         self.assumptions: dict[tuple[int, str], Assumption] = {}
 
@@ -42,6 +44,9 @@ class Program:
         if key not in self._functions:
             if source in self._in_progress:
                 raise Refusal("recursion is not supported; write it as a loop")
+            if source not in self._checked:
+                check_syntax(source)
+                self._checked.add(source)
             self._in_progress.add(source)
             try:
                 self._functions[key] = self._typer(self, source, arguments)
@@ -163,7 +168,7 @@ class Site:
         return each_once([*arguments, *keywords.values()], call_with)
 
     def _call(self, source: Source, arguments: Sequence[Expr], keywords: dict[str, Expr]) -> Expr:
-        signature = inspect.signature(source.function, follow_wrapped=False)
+        signature = source.signature
         try:
             given = signature.bind(*arguments, **keywords).arguments
         except TypeError as error:

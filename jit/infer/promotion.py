@@ -40,6 +40,13 @@ def join(values: Sequence[Expr]) -> t.Type:
     return joined
 
 
+def join_lanes(values: Sequence[Expr]) -> t.Type:
+    """`join`, where a scalar beside a vector stands for each of its lanes."""
+    common = join([Expr(x.type.element) if isinstance(x.type, t.Vector) else x for x in values])
+    shape = next((x.type for x in values if isinstance(x.type, t.Vector)), None)
+    return t.with_element(shape, common) if shape and isinstance(common, t.Scalar) else common
+
+
 def _is_weak_constant(value: Expr) -> bool:
     return isinstance(value, Const) and value.type in _WEAK_BY_RANK
 

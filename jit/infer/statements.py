@@ -33,7 +33,6 @@ _RANGES = (range, markers.prange, vocabulary.independent)
 
 
 def type_function(program: Program, source: Source, arguments: Sequence[t.Type]) -> tree.Function:
-    syntax.check_syntax(source)
     return _Statements(program, source).function(arguments)
 
 

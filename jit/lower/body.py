@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from llvmlite import ir
@@ -44,6 +45,13 @@ class Body:
         """`store`, where this is the only value that any read can see. Less IR compiles sooner."""
         self._bound[local] = parts
 
+    @contextlib.contextmanager
+    def emitting_twice(self) -> Iterator[None]:
+        """In the block one statement may give a local two values, so it needs its slot."""
+        constant, self.constant = self.constant, set()
+        yield
+        self.constant = constant
+
     def store(self, local: tree.Local, parts: Parts) -> None:
         for part, slot in zip(parts, self._slot(local), strict=True):
             self.builder.store(part, slot)
@@ -77,8 +85,8 @@ class Body:
     def _statement(self, node: tree.Stmt) -> None:
         b = self.builder
         match node:
-            case tree.Assign(local, value) if local in self.constant and not self.loops:
-                self.bind(local, self.parts(value))  # A loop's body may be emitted twice.
+            case tree.Assign(local, value) if local in self.constant:
+                self.bind(local, self.parts(value))
             case tree.Assign(local, value):
                 self.store(local, self.parts(value))
             case tree.Evaluate(value):

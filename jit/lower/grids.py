@@ -47,8 +47,14 @@ class _GridBody(Body):
             return []
         if node.operation in _HOST_ONLY:
             raise CompileError("a C function cannot be called on a GPU", self.module.place)
+        refuse_partial_access(node, self.module.place)
         name = _library_function(node)
         return super().parts(node if name is None else self.module.substitute(name, node))
+
+
+def refuse_partial_access(node: tree.Expr, place: Location) -> None:
+    if isinstance(node, tree.Apply) and node.operation in ("load_first", "store_first"):
+        raise CompileError(f"this code needs {node.operation}(), which a GPU kernel lacks", place)
 
 
 def _library_function(node: tree.Apply) -> str | None:

@@ -1,4 +1,4 @@
-"""Which of a library's functions to inline: those that barely grow the code by it."""
+"""Which functions to inline: those that barely grow the code by it."""
 
 from collections import Counter
 from typing import Any
@@ -18,9 +18,8 @@ def mark_for_inlining(module: Any) -> None:
         if function not in sizes:
             own = sum(len(block.instructions) for block in function.blocks)
             size = own + sum(inlined_size(x) for x in callees[function] if x in callees)
-            inlines = function.linkage == "internal" and (
-                size <= _SMALL or call_sites[function] == 1
-            )
+            may_inline = function.linkage == "internal" and "noinline" not in function.attributes
+            inlines = may_inline and (size <= _SMALL or call_sites[function] == 1)
             if inlines:
                 function.attributes.add("alwaysinline")
             sizes[function] = size if inlines else 0

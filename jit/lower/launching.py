@@ -15,7 +15,7 @@ from weftline.jit.errors import CompileError, Location
 from weftline.jit.infer.program import Program
 from weftline.jit.lower import loops, numbers, outlining
 from weftline.jit.lower.body import Body
-from weftline.jit.lower.grids import GridModule, Thread
+from weftline.jit.lower.grids import GridModule, Thread, refuse_partial_access
 from weftline.jit.lower.module import Module
 from weftline.jit.lower.values import I1, I32, I64, POINTER, Parts, Value, llvm_type, number
 from weftline.jit.lower.values import part_types as types_in
@@ -72,6 +72,7 @@ class _LaunchingBody(Body):
         return b.fetch(b.field(launch, gpus.Launch, "results"), POINTER)
 
     def parts(self, node: tree.Expr) -> Parts:
+        refuse_partial_access(node, self.module.place)
         match node if self.module.has_arrays else None:
             case tree.Apply(operation="load", operands=(pointer,)):
                 copy = self.builder.allocate_bytes(*layout.measure(node.type), zeroed=True)

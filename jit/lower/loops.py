@@ -11,7 +11,7 @@ from weftline.jit import types as t
 from weftline.jit.analysis.bounds import Guard, guards_of
 from weftline.jit.analysis.traffic import dense_output
 from weftline.jit.lower import hints, operations
-from weftline.jit.lower.values import I64, Builder, Value
+from weftline.jit.lower.values import I64, Builder, Value, known
 
 if TYPE_CHECKING:
     from weftline.jit.lower.body import Body
@@ -39,7 +39,10 @@ def lower_while(body: Body, loop: tree.While) -> None:
     test, inside, exhausted, after = (b.append_basic_block("while") for _ in range(4))
     b.branch(test)
     b.position_at_end(test)
-    b.cbranch(body.value(loop.condition), inside, exhausted)
+    if known(condition := body.value(loop.condition)):
+        b.branch(inside)  # Inference counts on there being no other way out than `break`.
+    else:
+        b.cbranch(condition, inside, exhausted)
     b.position_at_end(inside)
     _iteration(body, loop, Targets(test, after))
     b.position_at_end(exhausted)
@@ -59,6 +62,11 @@ def evaluate_range(body: Body, loop: tree.For) -> tuple[Range, Value]:
     """The loop's range and its length, which is capped where `len(range(...))` would overflow."""
     b = body.builder
     start, stop, step = map(body.value, (loop.start, loop.stop, loop.step))
+    if known(step) == 1 and known(start) == 0:
+        return Range(start, step), b.intrinsic("smax", stop, start)
+    if known(step) == 1:
+        count = b.intrinsic("umin", b.sub(stop, start), I64(2**63 - 1))
+        return Range(start, step), b.select(b.icmp_signed("<", start, stop), count, I64(0))
     forward = b.icmp_signed(">", step, I64(0))
     low, high = b.select(forward, start, stop), b.select(forward, stop, start)
     last = b.udiv(b.sub(b.sub(high, low), I64(1)), b.select(forward, step, b.neg(step)))
@@ -87,7 +95,8 @@ def iterate(
             safe = _until_aligned(body, loop, guards, shifts, safe)
         hint = hints.streaming(b) if body.module.only_streams else contextlib.nullcontext()
         stop = b.add(outer.value, safe, flags=["nsw"])
-        with b.if_else(b.icmp_signed(">", safe, I64(0)), likely=True) as (unchecked, checked):
+        has_run = b.icmp_signed(">", safe, I64(0))
+        with body.emitting_twice(), b.if_else(has_run, likely=True) as (unchecked, checked):
             with unchecked, hint, counting(b, outer.value, stop) as k:
                 body.shifts |= shifts
                 run(k.value)
@@ -156,7 +165,7 @@ def set_counter(body: Body, loop: tree.For, values: Range, k: Value) -> None:
         for bound, value in zip((loop.start, loop.step), values, strict=True)
     )
     unit = isinstance(loop.step, tree.Const) and loop.step.value == 1
-    body.store(loop.counter, [b.add(start, b.mul(k, step), flags=["nsw"] if unit else [])])
+    body.bind(loop.counter, [b.add(start, b.mul(k, step), flags=["nsw"] if unit else [])])
 
 
 class Count:

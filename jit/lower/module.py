@@ -44,8 +44,7 @@ class Module:
 
     def finish(self) -> str:
         """The IR as text."""
-        if not self._inline_all:
-            mark_for_inlining(self._module)
+        mark_for_inlining(self._module)
         return str(self._module)
 
     def finish_grids(self) -> Grids | None:

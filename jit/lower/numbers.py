@@ -78,6 +78,8 @@ def _shift(b: Builder, operation: str, element: t.Scalar, value: Value, count: V
 
 def cast(b: Builder, value: Value, source: t.Scalar, target: t.Scalar) -> Value:
     type_ = like(value.type, llvm_type(target))
+    if (source.kind, source.size) == (target.kind, target.size):
+        return value
     if target.kind == "b":
         return compare(b, "!=", source.kind, value, number(value.type, 0))
     if target.kind == "f":

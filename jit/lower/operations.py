@@ -9,7 +9,7 @@ from llvmlite.ir.instructions import StoreAtomicInstr
 
 from weftline.jit import layout
 from weftline.jit import types as t
-from weftline.jit.lower import numbers
+from weftline.jit.lower import numbers, partial
 from weftline.jit.lower.values import (
     I8,
     I32,
@@ -281,20 +281,26 @@ def _call_pointer(b: Builder, node: Apply, callee: Parts, *arguments: Parts) -> 
 # Vectors
 
 
-def _permute(b: Builder, first: Value, second: Value, lanes: tuple[int, ...]) -> Parts:
-    mask = ir.Constant(ir.VectorType(I32, len(lanes)), [I32(lane) for lane in lanes])
-    return [b.shuffle_vector(first, second, mask)]
+@_rule
+def _load_first(b: Builder, node: Apply, pointer: Parts, count: Parts, rest: Parts) -> Parts:
+    return [partial.load_first(b, pointer[0], count[0], rest[0])]
+
+
+@_rule
+def _store_first(b: Builder, node: Apply, pointer: Parts, count: Parts, vector: Parts) -> Parts:
+    partial.store_first(b, pointer[0], count[0], vector[0])
+    return []
 
 
 @_rule
 def _splat(b: Builder, node: Apply, value: Parts) -> Parts:
-    zeros = number(llvm_type(node.type), 0)
-    return _permute(b, b.insert_element(zeros, value[0], I32(0)), zeros, (0,) * zeros.type.count)
+    return [b.splat(value[0], llvm_type(node.type))]
 
 
 @_rule
 def _shuffle(b: Builder, node: Apply, first: Parts, second: Parts) -> Parts:
-    return _permute(b, first[0], second[0], node.detail)
+    lanes = ir.Constant(ir.VectorType(I32, len(node.detail)), [*map(I32, node.detail)])
+    return [b.shuffle_vector(first[0], second[0], lanes)]
 
 
 @_rule

@@ -71,18 +71,50 @@ def like(shape: Any, element: Any) -> Any:
 
 def number(type_: Any, value: float) -> Value:
     if isinstance(type_, ir.VectorType):
-        return ir.Constant(type_, [number(type_.element, value)] * type_.count)
+        return _repeated(number(type_.element, value), type_)
     return ir.Constant(type_, int(value) if isinstance(type_, ir.IntType) else float(value))
 
 
+def _repeated(constant: Value, type_: Any) -> Value:
+    """In LLVM's short spelling. llvmlite would write out each lane."""
+    vector = ir.FormattedConstant(constant.type, f"splat ({constant})")
+    vector.type = type_
+    return vector
+
+
+def known(value: Value) -> int | None:
+    """An integer's value, if it is a constant."""
+    is_number = type(value) is ir.Constant and isinstance(value.type, ir.IntType)
+    return value.constant if is_number and isinstance(value.constant, int) else None
+
+
 class Builder(ir.IRBuilder):  # type: ignore[misc]
-    """llvmlite's builder, with the idioms that every rule needs."""
+    """llvmlite's builder, with the idioms that every rule needs.
+
+    It leaves out arithmetic that changes nothing, since each instruction costs time to compile.
+    """
 
     def __init__(self, function: Any) -> None:
         self._allocations = ir.IRBuilder(function.append_basic_block("allocations"))
         start = function.append_basic_block("start")
         self._allocations.position_before(self._allocations.branch(start))
         super().__init__(start)
+
+    def add(self, left: Value, right: Value, name: str = "", flags: Sequence[str] = ()) -> Value:
+        if known(left) == 0 or known(right) == 0:
+            return right if known(left) == 0 else left
+        return super().add(left, right, name, flags)
+
+    def mul(self, left: Value, right: Value, name: str = "", flags: Sequence[str] = ()) -> Value:
+        if known(left) == 0 or known(right) == 1:
+            return left
+        return right if known(left) == 1 else super().mul(left, right, name, flags)
+
+    def splat(self, value: Value, type_: Any) -> Value:
+        if type(value) is ir.Constant:
+            return _repeated(value, type_)
+        unset, first = type_(ir.Undefined), like(type_, I32)([I32(0)] * type_.count)
+        return self.shuffle_vector(self.insert_element(unset, value, I32(0)), unset, first)
 
     def allocate(self, type_: Any, alignment: int | None = None) -> Value:
         """Stack space in the entry block, where LLVM can promote it to registers."""
@@ -117,6 +149,8 @@ class Builder(ir.IRBuilder):  # type: ignore[misc]
 
     def offset(self, pointer: Value, distance: Value | int) -> Value:
         distance = I64(distance) if isinstance(distance, int) else distance
+        if known(distance) == 0 and pointer.type is POINTER:
+            return pointer
         moved = self.gep(pointer, [distance], source_etype=I8)
         moved.type = POINTER
         return moved

@@ -1,6 +1,7 @@
 """`exp`, `expm1` and `tanh`."""
 
 import math
+from typing import Any
 
 from weftline.jit.markers import function
 from weftline.jit.vectormath.constants import (
@@ -16,7 +17,7 @@ from weftline.jit.vocabulary import bitcast, f32, f64, multiply_add, select, u32
 
 
 @function
-def exp32(x: f32) -> f32:
+def exp32(x: Any) -> Any:
     """exp(r) * 2**n * 2**n, where x = r + 2n ln 2.
 
     Halving the exponent keeps 2**n normal, so the last product alone overflows or underflows, and
@@ -39,7 +40,7 @@ def exp32(x: f32) -> f32:
 
 
 @function
-def exp64(x: f64) -> f64:
+def exp64(x: Any) -> Any:
     x = min(max(x, -800.0), 800.0)
     rounded = multiply_add(x, 0.5 / LN2, ROUNDER64)
     n = rounded - ROUNDER64

@@ -10,6 +10,8 @@ from weftline import jit
 from weftline.jit.lowlevel import Struct, f64, i64, select
 from weftline.ops.layouts import DType
 
+VECTOR_BYTES = 64  # One register of AVX-512. Other processors take it in several.
+
 # Each of these takes scalars or vectors.
 
 
@@ -25,18 +27,13 @@ def multiply(a: Any, b: Any) -> Any:
 
 @jit.function
 def greater(a: Any, b: Any) -> Any:
-    return _unless_nan(a, _greater_or_second(a, b))
+    """`a + a` keeps LLVM from merging two selects into one branch, which would be unpredictable."""
+    return select(a != a, a + a, select(a > b, a, b))
 
 
 @jit.function
 def lesser(a: Any, b: Any) -> Any:
-    return _unless_nan(a, _lesser_or_second(a, b))
-
-
-@jit.function
-def _unless_nan(a: Any, extreme: Any) -> Any:
-    """`a + a` keeps LLVM from merging two selects into one branch, which would be unpredictable."""
-    return select(a != a, a + a, extreme)
+    return select(a != a, a + a, select(a < b, a, b))
 
 
 @jit.function

@@ -31,7 +31,7 @@ def reducing_kernel(fold: Fold, is_dense: bool) -> jit.Kernel:
                 out[row * chunks + part] = computed(total / extents.divisor if divides else total)
         end(task)
 
-    return fixed_kernel(reduce_rows)
+    return fixed_kernel(reduce_rows, vectorise=False)
 
 
 @functools.cache
@@ -61,4 +61,4 @@ def locating_kernel(fold: Fold, is_dense: bool, has_partials: bool) -> jit.Kerne
                 out[row] = first + search_run(start + first * stride, stride, count, extreme)
         end(task)
 
-    return fixed_kernel(locate_in_rows)
+    return fixed_kernel(locate_in_rows, vectorise=False)

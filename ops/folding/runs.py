@@ -15,7 +15,7 @@ from weftline.ops.layouts import pointer_type
 
 # Several registers hide the latency of an addition. What is left over goes through one.
 _WIDE_BYTES, _NARROW_BYTES = 128, 32
-_BLOCK = 1024  # Elements that are summed by themselves, to keep each lane's chain short.
+BLOCK = 1024  # Elements that are summed by themselves, to keep each lane's chain short.
 
 Helper = Callable[..., Any]
 
@@ -26,7 +26,7 @@ def reducer(fold: Fold, is_dense: bool) -> Helper:
     combine, identity, element = fold.combine, fold.identity, _loader(fold, is_dense, 1)
     wide, narrow = _lanes(fold)
     reduce_wide, load_narrow = _wide_reducer(fold, is_dense), _loader(fold, is_dense, narrow)
-    across = _narrower(combine, narrow, 1)
+    across = narrower(combine, narrow, 1)
 
     @jit.function
     def reduce_run(start: Any, stride: int, count: int) -> Any:
@@ -49,15 +49,15 @@ def reducer(fold: Fold, is_dense: bool) -> Helper:
 def _wide_reducer(fold: Fold, is_dense: bool) -> Helper:
     """Its helper gives a narrow vector, and how many elements that stands for."""
     combine, identity, (wide, narrow) = fold.combine, fold.identity, _lanes(fold)
-    load, narrowed = _loader(fold, is_dense, wide), _narrower(combine, wide, narrow)
+    load, narrowed = _loader(fold, is_dense, wide), narrower(combine, wide, narrow)
     pick = fold.careless
 
     @jit.function
     def in_blocks(start: Any, stride: int, count: int) -> Any:
         lanes = splat(identity, wide)
-        for first in range(0, count, _BLOCK):
+        for first in range(0, count, BLOCK):
             block = splat(identity, wide)
-            for position in range(first, min(first + _BLOCK, count), wide):
+            for position in range(first, min(first + BLOCK, count), wide):
                 block = combine(block, load(start, stride, position))
             lanes = combine(lanes, block)
         return narrowed(lanes), count
@@ -134,12 +134,12 @@ def _loader(fold: Fold, is_dense: bool, lanes: int) -> Helper:
 
 
 @functools.cache
-def _narrower(combine: Helper, lanes: int, wanted: int) -> Helper:
+def narrower(combine: Helper, lanes: int, wanted: int) -> Helper:
     """Its helper combines the halves of a vector until `wanted` lanes are left."""
     half = lanes // 2
     low, high = tuple(range(half)), tuple(range(half, lanes))
     is_last = half == wanted
-    rest = combine if is_last else _narrower(combine, half, wanted)
+    rest = combine if is_last else narrower(combine, half, wanted)
 
     @jit.function
     def narrowed(values: Any) -> Any:

@@ -1,20 +1,17 @@
 """`softmax` and `log_softmax`. Both subtract the maximum first, so that nothing overflows."""
 
-import functools
 import math
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
 from weftline import jit, ops
-from weftline.jit.lowlevel import costs, fixed_kernel, independent, sizeof, stack_array
 from weftline.ops import mapping
-from weftline.ops.core.tasks import begin, end
 from weftline.ops.declaration import declare
 from weftline.ops.elementwise import like
-from weftline.ops.folding import folds, frames, planning, runs
-from weftline.ops.folding.folds import Extents, Fold
-from weftline.ops.layouts import DType, Layout, Shape, axes_of, pointer_type
+from weftline.ops.folding import folds, frames, normalising, planning
+from weftline.ops.folding.folds import Fold
+from weftline.ops.layouts import Layout, Shape, axes_of
 from weftline.ops.steps import Step, chain, interim, kernel_step
 
 _LONGEST_ROW = 2**17  # A longer one outgrows the cache, and is better shared among threads.
@@ -61,9 +58,8 @@ def _step(name: str, a: Layout, axes: Shape, *, takes_log: bool) -> Step:
     frame, result = frames.frame_of(a, axes), frames.result_of(a, (), True, dtype)
     has_rows = frame and frame.inner == 1 and frame.stride == dtype.itemsize and not a.is_on_gpu
     if frame and has_rows and 0 < frame.length <= _LONGEST_ROW and _keeps_rows(result, axes):
-        return kernel_step(
-            name, _kernel(dtype, takes_log), frame.extents(frame.length), result, [a]
-        )
+        kernel = normalising.softmax_kernel(dtype, takes_log, frame.length)
+        return kernel_step(name, kernel, frame.extents(frame.length), result, [a])
     return _in_passes(name, a, axes, takes_log)
 
 
@@ -116,41 +112,3 @@ def _less_both(x: float, peak: float, log_of_total: float) -> float:
 @jit.function
 def _share(x: float, total: float) -> float:
     return x / total
-
-
-@functools.cache
-def _kernel(dtype: DType, takes_log: bool) -> jit.Kernel:
-    """The exponentials of a piece are one loop, so they vectorise however short its rows are."""
-    find_peak, add_up = (
-        runs.reducer(Fold(x, dtype, dtype), True) for x in (folds.greater, folds.add)
-    )
-    element = dtype.type
-    elements: Any = pointer_type(dtype)
-
-    def softmax_rows(task: Any) -> None:
-        extents = cast(Extents, begin(task))
-        group, length, stride = extents.group, extents.length, extents.outer_stride
-        for piece in jit.prange(extents.pieces):
-            costs(group * length)
-            rows, peaks = (
-                min(group, extents.outer - piece * group),
-                stack_array(element, frames.PIECE),
-            )
-            source = task.slots[1].data + piece * group * stride
-            out = cast(elements, task.slots[0].data) + piece * group * length
-            for row in range(rows):
-                given, made = cast(elements, source + row * stride), out + row * length
-                peaks[row] = peak = find_peak(given, sizeof(element), length)
-                for j in independent(length, 1):
-                    made[j] = given[j] - peak
-            for j in independent(rows * length):
-                out[j] = math.exp(out[j])
-            for row in range(rows):
-                given, made = cast(elements, source + row * stride), out + row * length
-                peak, total = peaks[row], add_up(made, sizeof(element), length)
-                scale = math.log(total) if takes_log else 1 / total
-                for j in independent(length, 1):
-                    made[j] = given[j] - peak - scale if takes_log else made[j] * scale
-        end(task)
-
-    return fixed_kernel(softmax_rows)

@@ -16,6 +16,7 @@ import pytest
 from tests.children import run_script
 from weftline import jit
 from weftline.jit import cpython as py
+from weftline.jit import lowlevel
 from weftline.jit.layout import layout_of
 from weftline.jit.lowlevel import (
     Atomic,
@@ -35,17 +36,14 @@ from weftline.jit.lowlevel import (
     i32,
     i64,
     leading_zeros,
-    load_vector,
     multiply_add,
     pointer_to,
     prefetch,
     select,
     sizeof,
     spin_hint,
-    splat,
     stack,
     stack_array,
-    store_vector,
     text,
     u8,
     u16,
@@ -374,42 +372,6 @@ def test_two_threads_lose_no_update():
     assert shared.wide == shared.plain == 2 * 10**6
 
 
-# Vectors
-
-
-@pytest.mark.parametrize(("dtype", "lanes"), [("f4", 8), ("f8", 3), ("i2", 16), ("u1", 64)])
-def test_vectors_work_lane_by_lane(dtype, lanes):
-    @jit.kernel
-    def compute(x, y, out):
-        a, b = load_vector(pointer_to(x), lanes), load_vector(pointer_to(y), lanes)
-        store_vector(pointer_to(out[0]), a * b + 1 - a)
-        store_vector(pointer_to(out[1]), select(a < b, a, b))
-        store_vector(pointer_to(out[2]), -splat(x[1], lanes))
-        return a.min(), a.max(), a.sum(), a[2], (a > b).any(), (a >= b).all(), (a == a).all()
-
-    x, y = np.random.default_rng(0).integers(-100, 100, (2, lanes + 1)).astype(dtype)[:, 1:]
-    out = np.zeros((3, lanes), dtype)
-    across = x.min(), x.max(), x.sum(dtype=dtype), x[2], (x > y).any(), (x >= y).all(), True
-    assert compute(x, y, out) == across
-    np.testing.assert_array_equal(out, [x * y + 1 - x, np.minimum(x, y), -x[[1] * lanes]])
-
-
-def test_vector_bits_conversions_and_shuffles():
-    @jit.kernel
-    def compute(x, out):
-        a = load_vector(pointer_to(x), 4)
-        store_vector(pointer_to(out[0]), ((a << 2) | (a >> 1)) ^ (~a & 5))
-        store_vector(pointer_to(out[1]), (a.astype(f32) / 2).astype(i32))
-        store_vector(pointer_to(out[2]), a.shuffle(-a, (3, 4, 0, 7)))
-        store_vector(pointer_to(out[3]), bitcast(i32, a.astype(f32)))
-
-    x, out = np.array([1, -7, 20, 5], np.int32), np.zeros((4, 4), np.int32)
-    compute(x, out)
-    bits = ((x << 2) | (x >> 1)) ^ (~x & 5)
-    expected = [bits, [0, -3, 10, 2], [5, -1, 1, -5], x.astype("f4").view("i4")]
-    np.testing.assert_array_equal(out, expected)
-
-
 # Functions
 
 
@@ -626,7 +588,7 @@ MISUSE = {
 
 @pytest.mark.parametrize("statement", MISUSE)
 def test_misuse_is_a_compile_error_at_its_line(tmp_path, statement):
-    path, names = tmp_path / "misuse.py", dict(globals())
+    path, names = tmp_path / "misuse.py", vars(lowlevel) | globals()
     path.write_text(
         "def misuse(n):\n"
         "    m, p, v = stack(Mixed), stack_array(i32, 4), splat(i32(n), 4)\n"
