@@ -29,7 +29,7 @@ class Missing:
 
 
 Entry: TypeAlias = Round | Mapping[str, Round] | Missing
-"""A mapping names several ways to set a peer up. The one with the best median counts."""
+"""A mapping names several ways to set a peer up. The one that does best against us counts."""
 
 
 @dataclass(frozen=True)

@@ -35,6 +35,11 @@ class Samples:
     def median(self) -> float:
         return statistics.median(self.values)
 
+    def over(self, other: "Samples") -> float:
+        """The median of each round's ratio, from which the machine's changing speed cancels."""
+        pairs = zip(self.values, other.values, strict=True)
+        return statistics.median(a / b if b and math.isfinite(a) else math.inf for a, b in pairs)
+
 
 @dataclass
 class Comparison:
@@ -46,16 +51,12 @@ class Comparison:
 
     @property
     def best(self) -> Samples | None:
-        return min(self.setups.values(), key=lambda samples: samples.median, default=None)
+        return max(self.setups.values(), key=self.ours.over, default=None)
 
     @property
     def ratio(self) -> float | None:
         """Our cost divided by the peer's."""
-        if self.best is None:
-            return None
-        if math.isinf(self.ours.median) or self.best.median == 0:
-            return math.inf
-        return self.ours.median / self.best.median
+        return None if self.best is None else self.ours.over(self.best)
 
     @property
     def verdict(self) -> str | None:
@@ -117,13 +118,10 @@ class RowResult:
 
 
 def geometric_mean(cases: list[CaseResult], goal: Goal) -> CaseResult:
-    """Of the medians of each case, and of those of its first peer."""
-
-    def mean_of(each: list[Samples]) -> Samples:
-        return Samples([statistics.geometric_mean(samples.median for samples in each)])
-
-    ours, first = mean_of([case.ours for case in cases]), cases[0].comparisons[0]
-    theirs = [best for case in cases if (best := case.comparisons[0].best)]
-    setups = {"default": mean_of(theirs)} if theirs else {}
+    """Of the median of each case, and of its ratio to its first peer."""
+    mean = statistics.geometric_mean(case.ours.median for case in cases)
+    ours, first = Samples([mean]), cases[0].comparisons[0]
+    ratios = [ratio for case in cases if (ratio := case.comparisons[0].ratio)]
+    setups = {"default": Samples([mean / statistics.geometric_mean(ratios)])} if ratios else {}
     comparison = Comparison(first.peer, goal, ours, setups, first.missing)
     return CaseResult("geometric mean", cases[0].unit, ours, [comparison], None)

@@ -26,7 +26,7 @@ def _rounds(
 def _case(rig: Rig, expression: Expression, peers: list[Peer], *, waits: bool = True) -> Case:
     ours = _rounds(rig, expression, OURS_WAITED if waits else OURS, waits=waits)
     assert not isinstance(ours, Missing)
-    return Case(expression.label, ours, peers)
+    return Case(expression.label, ours, peers, rounds=21)
 
 
 def _better_peer(rig: Rig, expression: Expression, goal: Goal) -> Peer:

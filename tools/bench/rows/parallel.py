@@ -86,7 +86,7 @@ def tuning(rig: Rig) -> Cases:
                     _tuned, rig, problem, launches=launches, is_parked=is_parked
                 )
                 peer = Peer("better forced", {x: tuned(x) for x in _FORCED}, within(1.1))
-                yield Case(f"{body}, 1e{power}, {state}", tuned(None), [peer], rounds=21)
+                yield Case(f"{body}, 1e{power}, {state}", tuned(None), [peer], rounds=31)
 
 
 def _launched(problem: Problem, launch: Callable[..., object], span: float) -> Round:
@@ -124,4 +124,5 @@ def user_loops(rig: Rig) -> Cases:
             for setup, fastmath in (("default", False), ("fastmath", True))
         }
         ours = functools.partial(push_and_wait, jit.kernel(problem.loop))
-        yield Case(name, _launched(problem, ours, span), [Peer("Numba", theirs, NO_SLOWER)])
+        peer = Peer("Numba", theirs, NO_SLOWER)
+        yield Case(name, _launched(problem, ours, span), [peer], rounds=21)
