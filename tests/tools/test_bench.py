@@ -75,7 +75,13 @@ def test_a_cold_case_counts_its_first_round():
     assert measured(costing(7, 8), rounds=2, warms_up=False).ours.values == [7, 8]
 
 
-def test_a_peer_gets_the_set_up_with_the_best_median():
+def test_a_ratio_compares_turns_of_the_same_round():
+    peer = Peer("peer", costing(0, 1, 1, 2))  # The machine slows down within the second round.
+    (comparison,) = measured(costing(0, 1, 2, 2), [peer], rounds=3).comparisons
+    assert comparison.ratio == 1
+
+
+def test_a_peer_gets_the_set_up_that_does_best():
     setups = {"erratic": costing(0, 1, 9, 9), "steady": costing(0, 4, 4, 4)}
     (comparison,) = measured(lambda: 2, [Peer("peer", setups)], rounds=3).comparisons
     assert (comparison.ratio, comparison.verdict) == (0.5, None)

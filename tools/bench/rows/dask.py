@@ -89,4 +89,4 @@ def _cases(
     for label in labels:
         take_round = prepare(label)
         peer = Peer("Dask", functools.partial(take_round, theirs), goal)
-        yield Case(label, functools.partial(take_round, ours), [peer], unit=unit, rounds=5)
+        yield Case(label, functools.partial(take_round, ours), [peer], unit=unit, rounds=7)
