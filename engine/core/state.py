@@ -10,9 +10,10 @@ Structs that different threads write are aligned, so that they share no cache li
 
 from __future__ import annotations
 
-from typing import Annotated, TypeAlias
+from typing import Annotated
 
 from weftline.engine.core.entries import Journal
+from weftline.engine.core.python_side import PythonSide
 from weftline.engine.core.sync import Lock
 from weftline.jit.abi import Context, Fault, Loop
 from weftline.jit.cpython import Maybe, PyObject
@@ -531,11 +532,8 @@ class Overhead(Struct):
     parked: Atomic[i64]
 
 
-Callback: TypeAlias = PyObject
-
-
-class Runtime(Struct):
-    """What every engine in the process shares. Its Python objects are immortal."""
+class Runtime(PythonSide):
+    """What every engine in the process shares."""
 
     overhead: Inline[Overhead]
     dead_failures: Atomic[Failure | None]  # Waiting for a thread that holds the GIL.
@@ -558,57 +556,3 @@ class Runtime(Struct):
     # These two are compiled only for those who use them.
     run_foreign: object  # `foreign.calls.run`
     run_on_gpu: object  # `gpu.running.run`
-
-    var_type: PyObject
-    kernel_type: PyObject
-    bound_type: PyObject
-    native_type: PyObject
-    done_type: PyObject
-    handle_type: PyObject
-    future_type: PyObject
-    tuple_type: PyObject
-    list_type: PyObject
-    str_type: PyObject
-    empty_tuple: PyObject
-    base_name: PyObject  # "base"
-    module_name: PyObject  # "__name__"
-    default_lane: PyObject
-    keywords: PyObject  # {name: position} for the parameters of `push`.
-    array_variables: PyObject  # {id of an array that has no array as its base: its Vars}
-    unstarted_types: PyObject  # A dict whose keys are the types of coroutines and generators.
-    is_wrapper: PyObject  # {name of a module: whether "Pushed at" passes over it}
-    forced_tuning: PyObject  # These four are ContextVars.
-    group: PyObject
-    scope: PyObject
-    owner_scope: PyObject
-
-    # Python takes over wherever speed does not matter. `engine/bridge.py` says with what.
-    refuse: Callback
-    refuse_unstarted: Callback
-    route: Callback
-    adopt: Callback
-    rouse_workers: Callback
-    do_nothing: Callback
-    end_forked_child: Callback
-    number_thread: Callback
-    vars_of: Callback
-    holders_in: Callback
-    parts_of: Callback
-    unwrap: Callback
-    with_results: Callback
-    attach_variables: Callback
-    name_of: Callback
-    name_in_scope: Callback
-    meet_group: Callback
-    capturing: Callback
-    record: Callback
-    make_probe: Callback
-    prepare_thread: Callback
-    deliver: Callback
-    after_inline: Callback
-    serve_inline: Callback
-    read_wait_options: Callback
-    wait_watchfully: Callback
-    await_turn: Callback
-    time_out: Callback
-    conclude_wait: Callback

@@ -63,10 +63,8 @@ def drain(engine: PyObject, passed: Pointer[PyObject], count: i64) -> Maybe:
         refusals.refuse(scheduler.runtime, refusals.WAITS_FOR_ITSELF, None)
         return None
     signal, deadline = signals.create(), deadline_after(passed[0])
-    started, epoch = (
-        journal.start_wait(scheduler.runtime),
-        epochs.close(scheduler.admission, signal),
-    )
+    started = journal.start_wait(scheduler.runtime)
+    epoch = epochs.close(scheduler.admission, signal)
     arrived = blocking.wait_or_raise(scheduler, signal, deadline)
     journal.end_wait(scheduler.runtime, started, journal.WAITALL)
     signals.drop(signal)
@@ -156,9 +154,8 @@ def await_variables(draft: Draft, deadline: i64, bulletin: Maybe) -> bool:
         going = going and (signal is None or py.PyErr_CheckSignals() == 0)
     if going:
         reclaim.collect_all(scheduler, deadline)
-        going = leftovers.free_own(scheduler.runtime) and raise_poison(
-            scheduler, first.next, bulletin
-        )
+        going = leftovers.free_own(scheduler.runtime)
+        going = going and raise_poison(scheduler, first.next, bulletin)
     signals.drop_chain(first.next)
     return going
 
@@ -210,11 +207,8 @@ def queue_waiters(draft: Draft, first: Signal) -> bool:
         if model.references == OWNS:
             py.Py_IncRef(py.carrier_of(mention.variable))
         waiter.payload = last.next = signal = signals.create()
-        signal.variable, signal.mode, signal.sequence = (
-            mention.variable,
-            mention.mode,
-            waiter.sequence,
-        )
+        signal.variable, signal.mode = mention.variable, mention.mode
+        signal.sequence = waiter.sequence
         operators.requests_of(waiter)[0].mode |= WATCHES
         last = signal
         if admission.request_all(waiter):

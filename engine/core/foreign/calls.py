@@ -47,10 +47,9 @@ def complete(operator: Operator | None, message: Text | None) -> None:
     if operator is None or operator.queue.crew.scheduler.is_inherited:
         return
     if message is not None:
-        cast(Call, operator.payload).message = copy = cast(
-            Text, sync.allocate(py.strlen(message) + 1)
-        )
+        copy = cast(Text, sync.allocate(py.strlen(message) + 1))
         py.memcpy(copy, message, py.strlen(message))
+        cast(Call, operator.payload).message = copy
     if tickets.arrive(operator):
         conclude(operator, None)
 
