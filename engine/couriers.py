@@ -44,8 +44,9 @@ class Courier:
         self._thread: dict[int, threading.Thread] = {}
         self._is_dismissed = self.is_on_duty = False
 
-    def start(self) -> None:
-        if not (self.is_on_duty or self._is_dismissed):
+    def start(self) -> bool:
+        """Gives whether its thread is on duty."""
+        if not (self.is_on_duty or self._is_dismissed or self._scheduler.is_closed):
             engine = memory.object_at(self._scheduler.engine)
             try:
                 threads.fill_post(self._thread, 0, "weftline-courier", self._serve, engine)
@@ -53,6 +54,7 @@ class Courier:
             except RuntimeError:
                 if threads.can_start():
                     raise
+        return self.is_on_duty
 
     def dismiss(self) -> None:
         self._is_dismissed, self.is_on_duty = True, False

@@ -148,10 +148,9 @@ class Engine(_Base):  # type: ignore[misc,valid-type]
         future = Future(self)
         promise = future._promise
         arguments = promise.var, promise.returned, promise, fn, reads, writes
-        if self._courier.is_on_duty and self._settings().mode != "naive":
+        if self._settings().mode != "naive" and (self._courier.is_on_duty or self._courier.start()):
             self._push_promised(*arguments, **keywords)
         else:
-            self._start_courier()
             frames.run_detached(self._push_detached(*arguments, **keywords))
             self._start_courier()  # In case another thread has just left naive mode.
         return future
@@ -321,7 +320,7 @@ class Engine(_Base):  # type: ignore[misc,valid-type]
         drained.subscribe(drained.signal, self, lambda: self._pools.send_off(sealed))
 
     def _start_courier(self) -> None:
-        if self._settings().mode != "naive" and not self._scheduler.is_closed:
+        if self._settings().mode != "naive":
             self._courier.start()
 
     def _push_detached(self, *arguments: Any, **keywords: Any) -> Generator[None, None, None]:
