@@ -52,9 +52,6 @@ class Crew:
         crew.is_inline = crew.is_naive = options.mode == "naive"
         self._is_staffed = False
         self._reserve: list[threading.Lock] = []  # Each is held, and a thread waits for it.
-        # Only a shuffled crew uses these two.
-        self.nudges = queue.SimpleQueue[None]() if options.mode == "shuffle" else None
-        self.is_flushing = False
 
     def name_of(self, number: int) -> str:
         return f"weftline-{self.duty.pool}-{number}"
@@ -93,7 +90,7 @@ class Crew:
         return threads.fill_post(self.threads, number, name, serve, memory.object_at(engine))
 
     def _serve(self, number: int) -> None:
-        is_prepared = workers.try_to_prepare(self.duty.device) and self.nudges is None
+        is_prepared = self._prepare(self.duty.device)
         _this_thread.crew = self
         worker = memory.allocate(state.Worker)
         worker.queue, worker.number, worker.is_prepared = self.address, number, is_prepared
@@ -103,6 +100,10 @@ class Crew:
                     del self.threads[number]
                     break
         _this_thread.crew = None
+
+    def _prepare(self, device: Device) -> bool:
+        """Gives whether the calling thread is ready for all of the queue's operators."""
+        return workers.try_to_prepare(device)
 
     def _equipment(self, number: int, is_prepared: bool) -> contextlib.AbstractContextManager[None]:
         if not (self.state.is_gpu and is_prepared):
@@ -121,6 +122,18 @@ class Crew:
                 self._reserve.remove(call)
                 return False
         return True
+
+
+class ShuffledCrew(Crew):
+    """The only one in shuffle mode. `shuffling.py` says when it may start an operator."""
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.nudges = queue.SimpleQueue[None]()  # A wait has begun or ended.
+        self.is_flushing = False  # Pushes have paused, so it runs until its queue is empty.
+
+    def _prepare(self, device: Device) -> bool:
+        return False  # It serves every device, so each operator prepares for its own.
 
 
 def own_crew() -> Crew | None:

@@ -7,7 +7,7 @@ import threading
 from typing import Any
 
 from weftline.engine import compiled, cuda, threads
-from weftline.engine.crews import Crew, Duty
+from weftline.engine.crews import Crew, Duty, ShuffledCrew
 from weftline.engine.device import Device, cpu
 from weftline.engine.options import Options
 from weftline.engine.workers import LANES
@@ -43,7 +43,8 @@ class Pools:
             chosen = cpu(0)
         if (chosen, lane, python) not in self._open:
             is_second = (chosen, lane, not python) in self._open
-            crew = Crew(self._scheduler, _duty(options, chosen, lane, python, is_second), options)
+            kind = ShuffledCrew if lane == "shuffle" else Crew
+            crew = kind(self._scheduler, _duty(options, chosen, lane, python, is_second), options)
             self.by_address[crew.address] = crew
             self._open.setdefault((chosen, lane, python), crew)
         return self._open[chosen, lane, python]

@@ -16,7 +16,7 @@ _PAUSE = 0.25  # Seconds.
 
 def await_turn(was_idle: bool | None) -> None:
     crew = crews.own_crew()
-    assert crew is not None and crew.nudges is not None
+    assert isinstance(crew, crews.ShuffledCrew)
     crew.is_flushing &= not was_idle
     while not _may_start(crew):
         pushed = crew.scheduler.admission.sequence
@@ -26,7 +26,7 @@ def await_turn(was_idle: bool | None) -> None:
         crew.is_flushing = crew.scheduler.admission.sequence == pushed
 
 
-def _may_start(crew: crews.Crew) -> bool:
+def _may_start(crew: crews.ShuffledCrew) -> bool:
     waits = [*waiting.current]
     is_returning = any(wait.crew is crew and wait.has_ended for wait in waits)
     if crew.queue.best == AHEAD_OF_ALL or is_returning:  # An operator that waited goes on first.
