@@ -10,6 +10,7 @@ import functools
 import itertools
 import queue
 import threading
+import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -30,14 +31,26 @@ _this_thread = threading.local()
 
 class Duty(NamedTuple):
     pool: str
-    device: Device
     loop: Callable[[Any], bool]  # One of `core/worker.py`'s.
     numbers: range  # Of the threads that it starts with.
     spare_numbers: range
 
 
 class Crew:
-    def __init__(self, scheduler: Any, duty: Duty, options: Options) -> None:
+    """It stays in `by_address`, and so keeps its queue's memory, for as long as its device lives.
+
+    A push, an operator or a failure may have the address of a queue that was sealed long ago. But
+    each of those refers to the device, as do the queue's threads and the route to it.
+    """
+
+    def __init__(
+        self,
+        scheduler: Any,
+        device: Device,
+        duty: Duty,
+        options: Options,
+        by_address: "dict[int, Crew]",
+    ) -> None:
         self.duty = duty
         self.scheduler = scheduler
         self.threads: dict[int, threading.Thread] = {}
@@ -48,10 +61,12 @@ class Crew:
         crew.scheduler, crew.size = ctypes.addressof(scheduler), len(duty.numbers)
         crew.tuning, crew.cores = TUNINGS.index(options.tuning), options.cores
         crew.thread_limit = options.thread_limit
-        crew.is_gpu = duty.device.kind == "gpu"
+        crew.is_gpu = device.kind == "gpu"
         crew.is_inline = crew.is_naive = options.mode == "naive"
         self._is_staffed = False
         self._reserve: list[threading.Lock] = []  # Each is held, and a thread waits for it.
+        self.device = weakref.ref(device, functools.partial(by_address.pop, self.address))
+        by_address[self.address] = self
 
     def name_of(self, number: int) -> str:
         return f"weftline-{self.duty.pool}-{number}"
@@ -85,16 +100,17 @@ class Crew:
     def _start(self, number: int) -> bool:
         if number in self.threads:
             return False
-        serve, engine = functools.partial(self._serve, number), self.scheduler.engine
+        serve, engine = functools.partial(self._serve, number, self.device()), self.scheduler.engine
         name = self.name_of(number)
         return threads.fill_post(self.threads, number, name, serve, memory.object_at(engine))
 
-    def _serve(self, number: int) -> None:
-        is_prepared = self._prepare(self.duty.device)
+    def _serve(self, number: int, device: Any) -> None:
+        is_prepared = self._prepare(device)
         _this_thread.crew = self
         worker = memory.allocate(state.Worker)
         worker.queue, worker.number, worker.is_prepared = self.address, number, is_prepared
-        with self._equipment(number, is_prepared):
+        has_stream = self.state.is_gpu and is_prepared
+        with self._serving_stream(number, device) if has_stream else contextlib.nullcontext():
             while self.duty.loop(ctypes.byref(worker)):
                 if not self._wait_in_reserve():
                     del self.threads[number]
@@ -105,11 +121,11 @@ class Crew:
         """Gives whether the calling thread is ready for all of the queue's operators."""
         return workers.try_to_prepare(device)
 
-    def _equipment(self, number: int, is_prepared: bool) -> contextlib.AbstractContextManager[None]:
-        if not (self.state.is_gpu and is_prepared):
-            return contextlib.nullcontext()
+    def _serving_stream(
+        self, number: int, device: Device
+    ) -> contextlib.AbstractContextManager[None]:
         launches = self.duty.loop is compiled.serve_native
-        stream: Stream = workers.state_for(self.duty.device)
+        stream: Stream = workers.state_for(device)
         return stream.serving(f"{self.name_of(number)}-lander" if launches else None)
 
     def _wait_in_reserve(self) -> bool:

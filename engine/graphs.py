@@ -121,6 +121,9 @@ class _Plan:
         crews = {route: engine._crew_for(*route) for route in routes}
         inline = next((crew for crew in crews.values() if crew.state.is_inline), None)
         self._is_inline = inline is not None
+        self._held.append(crews)
+        if inline is not None:
+            engine._pools.pinned.add(inline.device())
 
         models = self._array(core.Model, len(steps))
         for position, ahead in enumerate(direct_predecessors(modes)):

@@ -22,8 +22,8 @@ class Pools:
 
     def __init__(self, scheduler: Any) -> None:
         self.lock = threading.RLock()
-        # A pusher may still hold the address of a sealed queue, so none is freed before the engine.
-        self.by_address: dict[int, Crew] = {}
+        self.by_address: dict[int, Crew] = {}  # Sealed ones too.
+        self.pinned: set[Device | None] = set()  # Whose queues have served other devices.
         self._inline: list[Crew] = []
         self._scheduler = scheduler
         self._address = ctypes.addressof(scheduler)
@@ -44,8 +44,8 @@ class Pools:
         if (chosen, lane, python) not in self._open:
             is_second = (chosen, lane, not python) in self._open
             kind = ShuffledCrew if lane == "shuffle" else Crew
-            crew = kind(self._scheduler, _duty(options, chosen, lane, python, is_second), options)
-            self.by_address[crew.address] = crew
+            duty = _duty(options, chosen, lane, python, is_second)
+            crew = kind(self._scheduler, chosen, duty, options, self.by_address)
             self._open.setdefault((chosen, lane, python), crew)
         return self._open[chosen, lane, python]
 
@@ -143,4 +143,4 @@ def _duty(options: Options, device: Device, lane: str, python: bool, is_second: 
     elif device.kind == "gpu":
         size = _GPU_WORKERS
     first, spare = 1 + size * is_second, 1 + 2 * size + is_second
-    return Duty(pool, device, loop, range(first, first + size), range(spare, _LAST_NUMBER, 2))
+    return Duty(pool, loop, range(first, first + size), range(spare, _LAST_NUMBER, 2))

@@ -2,13 +2,16 @@
 
 import asyncio
 import concurrent.futures as standard
+import gc
 import threading
+import weakref
 
 import numpy as np
 import pytest
 
 from tests.children import run_script
 from tests.engine.harness import TIMEOUT, Gate, eventually, fail, in_thread, reported_by
+from tests.engine.outcomes import in_every_mode
 from weftline.engine import Device, Executor, Group, OperatorError, Var, cpu, current_worker
 
 
@@ -195,6 +198,34 @@ def test_its_threads_stay_for_other_work_on_its_device(engine):
     engine.waitall(TIMEOUT)
     assert log == [1]
     assert eventually(lambda: not own_threads())
+
+
+@in_every_mode
+def test_a_pool_of_its_own_leaves_nothing_behind(open_engine, mode):
+    engine, state = open_engine(mode=mode, workers=1), np.zeros(1)
+    engine.submit(int).result(TIMEOUT)
+    crews, watched = engine._pools.crews(), weakref.ref(state)
+    with Executor(2, "own", len, [state], engine=engine) as executor:
+        executor.submit(int)
+    del executor, state
+    engine.waitall(TIMEOUT)
+
+    def is_clean():
+        gc.collect()
+        return watched() is None and engine._pools.crews() == crews
+
+    assert eventually(is_clean)
+
+
+def test_a_failure_names_its_worker_after_the_pool_has_gone(engine):
+    with Executor(1, "own", engine=engine) as executor:
+        device = executor.submit(current_worker).result(TIMEOUT).device
+        engine.push(fail, device=device)
+    del executor, device
+    assert eventually(lambda: not own_threads())
+    gc.collect()
+    with pytest.raises(OperatorError, match="worker weftline-own0-compute-1"):
+        engine.waitall(TIMEOUT)
 
 
 def test_the_child_of_a_fork_does_not_wait_for_the_parents_calls():
