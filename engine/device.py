@@ -112,6 +112,15 @@ def _check_index(index: int) -> int:
     return index
 
 
+def check_device(device: object) -> Device:
+    """None stands for `cpu(0)`."""
+    if device is None:
+        return cpu(0)
+    if type(device) is not Device:
+        raise TypeError(f"device must be a device such as engine.cpu(0), got {device!r}")
+    return device
+
+
 def _built_in(kind: str, index: int) -> Device:
     key = kind, _check_index(index)
     return _built_ins.get(key) or _built_ins.setdefault(key, _make(*key, None, 1))

@@ -12,7 +12,7 @@ from typing import ParamSpec, TypeVar
 
 from weftline.engine import compiled, engines
 from weftline.engine.core.sync import FOREVER
-from weftline.engine.device import Device
+from weftline.engine.device import Device, check_device
 from weftline.engine.engines import Engine
 from weftline.engine.futures import Future, Promise
 from weftline.engine.options import check_workers
@@ -49,8 +49,7 @@ class Executor(concurrent.futures.Executor):
     ) -> None:
         if not isinstance(engine, Engine | None):
             raise TypeError(f"engine must be an Engine or None, got {type(engine).__name__}")
-        if not isinstance(device, Device | None):
-            raise TypeError(f"device must be a device such as engine.cpu(0), got {device!r}")
+        check_device(device)
         self._engine, self._device = engine or engines.default, device
         self._promises: set[weakref.ref[Promise]] = set()  # An operator keeps its own alive.
         self._lock = threading.RLock()  # Guards the next three.

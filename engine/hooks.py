@@ -12,7 +12,7 @@ from weftline.engine import compiled, cuda, journal
 from weftline.engine.core import layers
 from weftline.engine.couriers import call_back
 from weftline.engine.dependencies import vars_of
-from weftline.engine.device import Device, cpu
+from weftline.engine.device import Device, check_device
 from weftline.engine.naming import Described, Label, described, name_of, owner_scope, wrappers
 from weftline.engine.options import check_integer
 from weftline.engine.variables import Var, empty_var, parts_of
@@ -81,9 +81,7 @@ class Allocation:
     def __init__(self, nbytes: int, device: Device | None = None, name: str = "") -> None:
         if check_integer("nbytes", nbytes) < 0:
             raise ValueError(f"nbytes must be 0 or more, got {nbytes}")
-        if not isinstance(device, Device | None):
-            raise TypeError(f"device must be a device such as engine.cpu(0), got {device!r}")
-        self.nbytes, self.device, self.name = int(nbytes), device or cpu(0), name
+        self.nbytes, self.device, self.name = int(nbytes), check_device(device), name
         self.scope = current_scope()
         self._unreleased = [True]
         self._block = -next(_allocations)  # No address is negative.

@@ -8,7 +8,7 @@ from typing import Any
 
 from weftline.engine import compiled, cuda, threads
 from weftline.engine.crews import Crew, Duty, ShuffledCrew
-from weftline.engine.device import Device, cpu
+from weftline.engine.device import Device, check_device, cpu
 from weftline.engine.options import Options
 from weftline.engine.workers import LANES
 from weftline.jit import memory
@@ -121,13 +121,10 @@ class Pools:
 def _check(device: object, lane: object) -> Device:
     if not isinstance(lane, str) or lane not in LANES:
         raise ValueError(f"lane must be one of {', '.join(LANES)}; got {lane!r}")
-    if device is None:
-        return cpu(0)
-    if type(device) is not Device:
-        raise TypeError(f"device must be a device such as engine.cpu(0), got {device!r}")
-    if device.kind == "gpu":
-        cuda.card(device.index)  # It raises, and says what is missing.
-    return device
+    chosen = check_device(device)
+    if chosen.kind == "gpu":
+        cuda.card(chosen.index)  # It raises, and says what is missing.
+    return chosen
 
 
 def _duty(options: Options, device: Device, lane: str, python: bool, is_second: bool) -> Duty:
