@@ -8,7 +8,7 @@ from typing import Any, Self, final
 from weftline.engine import cuda
 from weftline.engine.options import check_integer, check_workers
 
-_BUILT_IN_KINDS = ("cpu", "gpu")
+BUILT_IN_KINDS = ("cpu", "gpu")
 _GPU_COPY_WORKERS = 2  # One for each direction.
 
 
@@ -51,7 +51,7 @@ class Device:
             raise TypeError(f"a device's kind is a string, got {type(kind).__name__}")
         if not kind:
             raise ValueError("a device's kind cannot be empty")
-        if kind in _BUILT_IN_KINDS:
+        if kind in BUILT_IN_KINDS:
             raise ValueError(f"{kind!r} is the engine's own kind of device; use engine.{kind}()")
         if initializer is not None and not callable(initializer):
             raise TypeError(f"initializer must be callable, got {type(initializer).__name__}")

@@ -12,7 +12,7 @@ from typing import ParamSpec, TypeVar
 
 from weftline.engine import compiled, engines
 from weftline.engine.core.sync import FOREVER
-from weftline.engine.device import Device, check_device
+from weftline.engine.device import BUILT_IN_KINDS, Device, check_device
 from weftline.engine.engines import Engine
 from weftline.engine.futures import Future, Promise
 from weftline.engine.options import check_workers
@@ -62,8 +62,9 @@ class Executor(concurrent.futures.Executor):
             if device is not None:
                 raise ValueError("a device has its own workers, name and initializer")
             workers = self._engine.settings()["workers"] if max_workers is None else max_workers
+            kind = thread_name_prefix or "executor"
             self._device = Device(
-                thread_name_prefix or "executor",
+                f"{kind}-executor" if kind in BUILT_IN_KINDS else kind,
                 workers=check_workers("max_workers", workers),
                 initializer=None
                 if initializer is None

@@ -248,6 +248,12 @@ def test_the_child_of_a_fork_does_not_wait_for_the_parents_calls():
     assert child.stdout == "7\n"
 
 
+@pytest.mark.parametrize("prefix", ["cpu", "gpu"])
+def test_its_threads_may_be_named_like_a_built_in_device(engine, prefix):
+    with Executor(1, prefix, engine=engine) as executor:
+        assert prefix in executor.submit(threading.current_thread).result(TIMEOUT).name
+
+
 def test_it_runs_on_the_device_that_it_is_given(engine):
     executor = Executor(engine=engine, device=cpu(1))
     assert executor.submit(current_worker).result(TIMEOUT).device is cpu(1)
