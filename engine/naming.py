@@ -53,6 +53,8 @@ class Label(Described):
     scope: str | None  # None leaves it to the time of each push.
 
     def __new__(cls, name: str, like: "Label | None" = None) -> Self:
+        if not isinstance(like, Label | None):
+            raise TypeError(f"like must be a Label or None, got {type(like).__name__}")
         label = super().__new__(cls, name)
         label._place = _caller() if like is None else like._place
         label.scope = owner_scope.get() if like is None else like.scope

@@ -321,3 +321,8 @@ def test_a_failure_gives_the_line_of_its_label_even_in_a_scope(engine):
     for each in (error, error.others[0]):
         assert f"Made at:\n  {label.made_at}\n" in str(each)
     assert "Made at" not in str(error.others[1])
+
+
+def test_a_label_can_only_be_like_another_label():
+    with pytest.raises(TypeError, match="like must be a Label or None, got str"):
+        hooks.Label("name", like="plain")
