@@ -25,7 +25,7 @@ from weftline.engine import (
 from weftline.engine.asynchronous import Done
 from weftline.engine.core import refusals
 from weftline.engine.core.parameters import Parameters
-from weftline.engine.engines import Engine, open_engines
+from weftline.engine.engines import Engine, all_open
 from weftline.engine.errors import CancelledError, DeadlockError, EngineError
 from weftline.engine.groups import Group
 from weftline.engine.ledger import FailureHandle, open_group
@@ -91,7 +91,7 @@ def wait(*, write: object = False, timeout: float | None = None) -> tuple[bool, 
 
 
 def _rouse_workers() -> None:
-    for engine in [*open_engines.values()]:
+    for engine in all_open():
         for crew in engine._pools.crews():
             if crew.duty.loop is not compiled.serve_native:
                 compiled.rouse(crew.address)

@@ -386,6 +386,11 @@ class Engine(_Base):  # type: ignore[misc,valid-type]
         self._ledger.raise_found(first_signal, held)
 
 
+def all_open() -> list[Engine]:
+    """Iterating over the weak dictionary itself raises if another thread makes an engine."""
+    return [engine for each in open_engines.valuerefs() if (engine := each()) is not None]
+
+
 def delete() -> None:
     """The finalizer of a deletion that was given none."""
 

@@ -10,7 +10,7 @@ from weftline.engine import capturing, compiled, explanations, options, waiting
 from weftline.engine.census import unfinished
 from weftline.engine.core.sync import FOREVER
 from weftline.engine.crews import Crew
-from weftline.engine.engines import Engine, closed_with_failures, open_engines
+from weftline.engine.engines import Engine, all_open, closed_with_failures
 from weftline.engine.errors import CancelledError, OperatorError
 from weftline.engine.naming import counted
 from weftline.jit import memory
@@ -72,7 +72,7 @@ def _wind_up(engines: dict[Engine, list[Crew]], cancel: bool) -> None:
 def _go_naive(engines: dict[Engine, list[Crew]]) -> None:
     """Notes the queues that each engine had until now."""
     options.has_exited = True
-    for engine in [*open_engines.values()]:
+    for engine in all_open():
         if engine not in engines:
             memory.immortal(engine)  # A worker may outlive the interpreter's own teardown.
             engines[engine] = engine._reroute(options.Choices("naive", 1, False), _NAIVE)
@@ -80,14 +80,14 @@ def _go_naive(engines: dict[Engine, list[Crew]]) -> None:
 
 def _cancel() -> None:
     compiled.runtime.is_cancelling = True  # Or a chain of operators could outrun this for ever.
-    for engine in [*open_engines.values()]:
+    for engine in all_open():
         engine._cancel(None)
 
 
 def _drain() -> None:
     """One wait for each engine, so that a daemon thread that keeps pushing cannot starve it."""
     with waiting.supervised(_Watchdog().look):
-        for engine in [*open_engines.values()]:
+        for engine in all_open():
             engine._pools.run_inline_queues()
             waiting.wait_watchfully(engine, compiled.watch_all(engine._address), FOREVER)
             compiled.collect(engine._address)
@@ -105,7 +105,7 @@ class _Watchdog:
     def look(self) -> None:
         if self._has_given_up:
             raise _Stalled
-        engines = [*open_engines.values()]
+        engines = all_open()
         for engine in engines:
             engine._pools.run_inline_queues()
         before, self._progress = self._progress, [*map(_progress, engines)]
@@ -141,7 +141,7 @@ def _runs_on_a_pusher(engine: Engine) -> bool:
 
 
 def _abandon(reason: str) -> None:
-    for engine in [*open_engines.values()]:
+    for engine in all_open():
         if left := unfinished(engine._address):
             what = counted(len(left), "operator")
             _say(f"weftline: abandoning {what}, since {reason}{explanations.listing(left)}\n")

@@ -7,7 +7,7 @@ touched nor freed. Variables are put right when they are next used, by `ownershi
 import os
 
 from weftline.engine import capturing, compiled, crews, futures, groups, threads, workers
-from weftline.engine.engines import closed_with_failures, open_engines
+from weftline.engine.engines import all_open, closed_with_failures, open_engines
 from weftline.engine.variables import left_in_parent
 from weftline.jit import memory
 
@@ -21,7 +21,7 @@ def _restart() -> None:
     memory.immortal([*closed_with_failures])
     closed_with_failures.clear()
     _leave_operators()
-    for engine in [*open_engines.values()]:
+    for engine in all_open():
         memory.immortal((engine._pools, engine._ledger, engine._courier))
         engine._scheduler.is_inherited = True
         left_in_parent.add(engine._identity)

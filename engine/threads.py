@@ -2,6 +2,7 @@
 
 import collections
 import contextvars
+import functools
 import itertools
 import threading
 import weakref
@@ -21,7 +22,8 @@ class _Pusher:
 _numbers = itertools.count(1)
 _this_thread = threading.local()
 _pushers: weakref.WeakValueDictionary[int, _Pusher] = weakref.WeakValueDictionary()
-_threads: weakref.WeakValueDictionary[int, threading.Thread] = weakref.WeakValueDictionary()
+# Copying a `WeakValueDictionary` raises if another thread adds to it.
+_threads: dict[int, weakref.ref[threading.Thread]] = {}
 _remembered: collections.deque[tuple[int, str]] = collections.deque(maxlen=2**13)
 _is_remembering = False
 
@@ -44,7 +46,7 @@ def _take_number(number: int) -> None:
     compiled.set_thread_local(compiled.runtime.thread_key, number)
     # `current_thread` would register a foreign thread for ever.
     if (thread := threading._active.get(threading.get_ident())) is not None:  # type: ignore[attr-defined]
-        _threads[number] = thread
+        _threads[number] = weakref.ref(thread, functools.partial(_threads.pop, number))
         if _is_remembering:
             _remembered.append((number, thread.name))
 
@@ -58,7 +60,7 @@ def remember_names() -> None:
 
 
 def names() -> dict[int, str]:
-    living = {number: thread.name for number, thread in _threads.copy().items()}
+    living = {number: x.name for number, each in dict(_threads).items() if (x := each())}
     return dict(_remembered.copy()) | living
 
 
