@@ -1,7 +1,6 @@
 """Making a call's arguments readable by `dispatch.py`, and turning its keys into types."""
 
 import dataclasses
-import inspect
 import struct
 import sys
 from collections.abc import Mapping, Sequence
@@ -30,15 +29,11 @@ def pass_as_struct(carrier: type, struct: type) -> None:
 
 
 def in_order(
-    source: Source,
-    signature: inspect.Signature,
-    args: Sequence[object],
-    kwargs: Mapping[str, Any],
-    hint: str = "",
+    source: Source, args: Sequence[object], kwargs: Mapping[str, Any], hint: str = ""
 ) -> tuple[object, ...]:
     """One argument for each parameter, defaults included."""
     try:
-        bound = signature.bind(*args, **kwargs)
+        bound = source.signature.bind(*args, **kwargs)
     except TypeError as error:
         raise TypeError(f"kernel {source.name}(): {error}{hint}") from None
     bound.apply_defaults()

@@ -28,7 +28,7 @@ class Kernel(Compilable, memory.carrier(dispatch.KernelState)):  # type: ignore[
 
     __module__ = "weftline.jit"
     # Compiled code relies on these, so they stay out of `__dict__`, which `functools.wraps` copies.
-    __slots__ = ("_arity", "_by_key", "_by_types", "_card", "_effort", "_signature", "_source")
+    __slots__ = ("_arity", "_by_key", "_by_types", "_card", "_effort", "_source")
 
     def __init__(self, python_function: Callable[..., object]) -> None:
         if hasattr(self, "_by_key"):
@@ -37,23 +37,22 @@ class Kernel(Compilable, memory.carrier(dispatch.KernelState)):  # type: ignore[
         code = self._source.function.__code__
         # A call with this many arguments, and no keywords, has them in order already.
         self._arity = None if code.co_kwonlyargcount else code.co_argcount
-        self._signature = self._source.signature
         self._effort: backend.Effort = "full"
         self._card: gpus.Card | None = None  # Otherwise its arrays decide where it runs.
         self._by_types: dict[tuple[gpus.Card | None, tuple[t.Type, ...]], Variant] = {}
         self._by_key: dict[bytes, Variant] = {}
         state = memory.payload(dispatch.KernelState, self)
-        state.variants, state.parameters = id(self._by_key), len(self._signature.parameters)
+        state.variants, state.parameters = id(self._by_key), len(self._source.signature.parameters)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if len(args) != self._arity or kwargs:
-            args = arguments.in_order(self._source, self._signature, args, kwargs)
+            args = arguments.in_order(self._source, args, kwargs)
         return _native().call_kernel(self, args)
 
     def bind(self, /, *args: Any, **kwargs: Any) -> BoundKernel:
         """Compile for these arguments and remember them. This is the cheapest thing to push."""
         if len(args) != self._arity or kwargs:
-            args = arguments.in_order(self._source, self._signature, args, kwargs)
+            args = arguments.in_order(self._source, args, kwargs)
         bound: BoundKernel = _native().resolve(self, args, functools.partial(_bind, args))
         return bound
 
@@ -71,9 +70,9 @@ class Kernel(Compilable, memory.carrier(dispatch.KernelState)):  # type: ignore[
         return f"<jit.kernel {self.__qualname__}>"
 
     def _convert(self, args: tuple[object, ...]) -> tuple[object, ...]:
-        if len(args) != len(self._signature.parameters):  # A direct call has put them in order.
+        if len(args) != len(self._source.signature.parameters):  # A direct call has ordered them.
             hint = "" if args else "; a push takes them as args=(...)"
-            args = arguments.in_order(self._source, self._signature, args, {}, hint)
+            args = arguments.in_order(self._source, args, {}, hint)
         return arguments.convert(self._source, args)
 
     def _specialise(self, args: tuple[object, ...], key: bytes) -> Variant:

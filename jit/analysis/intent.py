@@ -32,7 +32,7 @@ def intended_writes(source: Source, callers: tuple[Source, ...] = ()) -> frozens
     ]
     while more := {base for view, base in views if view in written} - written:
         written |= more
-    return frozenset(at for at, name in enumerate(_parameters(source)) if name in written)
+    return frozenset(at for at, name in enumerate(source.signature.parameters) if name in written)
 
 
 def _root(node: ast.expr) -> str | None:
@@ -41,15 +41,11 @@ def _root(node: ast.expr) -> str | None:
     return node.id if isinstance(node, ast.Name) else None
 
 
-def _parameters(source: Source) -> list[str]:
-    return [*inspect.signature(source.function, follow_wrapped=False).parameters]
-
-
 def _written_by(call: ast.Call, source: Source, callers: tuple[Source, ...]) -> list[ast.expr]:
     helper = _resolve(call.func, source)
     if not isinstance(helper, Compilable) or helper._source in callers:
         return []
-    names = _parameters(helper._source)
+    names = [*helper._source.signature.parameters]
     given = dict(zip(names, call.args, strict=False)) | {x.arg: x.value for x in call.keywords}
     written = (names[at] for at in intended_writes(helper._source, callers))
     return [given[name] for name in written if name in given]
