@@ -9,6 +9,7 @@ import numpy as np
 from weftline.jit import records
 
 WORD = 8
+CACHE_LINE = 64
 
 
 class Type:

@@ -96,10 +96,14 @@ def _divmod(site: Site, a: Expr, b: Expr, /) -> Expr:
     return c.each_once([a, b], both)
 
 
-def to_integer(rounding: str, site: Site, value: Expr, /) -> Expr:
-    if c.scalar(value).kind == "f":
-        value = Apply(value.type, "intrinsic", (value,), rounding)
-    return c.convert(value, t.PY_INT)
+def rounded(intrinsic: str, site: Site, value: Expr, /) -> Expr:
+    """A whole number of the same type."""
+    is_float = c.lane(value).kind == "f"
+    return Apply(value.type, "intrinsic", (value,), intrinsic) if is_float else value
+
+
+def to_integer(intrinsic: str, site: Site, value: Expr, /) -> Expr:
+    return c.convert(rounded(intrinsic, site, value), t.PY_INT)
 
 
 def _type(site: Site, value: Expr, /) -> Expr:

@@ -9,7 +9,7 @@ from weftline.jit import layout, vocabulary
 from weftline.jit import types as t
 from weftline.jit.errors import Refusal
 from weftline.jit.infer import conversions as c
-from weftline.jit.infer.builtins import Rule, loop_only
+from weftline.jit.infer.builtins import Rule, loop_only, rounded
 from weftline.jit.infer.mathematics import float_operation
 from weftline.jit.infer.program import Site
 from weftline.jit.infer.promotion import join_lanes
@@ -145,7 +145,7 @@ def _store_vector(site: Site, pointer: Expr, vector: Expr, /) -> Expr:
 
 def _first_lanes(operation: str, site: Site, pointer: Expr, count: Expr, vector: Expr, /) -> Expr:
     """A bool is a byte in memory, and a bit in a vector."""
-    result = _fitting_vector(pointer, vector).type if operation == "load_first" else t.NONE
+    result = vector.type if operation == "load_first" else t.NONE
     if c.lane(_fitting_vector(pointer, vector)).kind != "b":
         return Apply(result, operation, (pointer, c.as_index(count), vector))
     as_bytes = c.convert(vector, t.with_element(vector.type, _BYTE))
@@ -159,10 +159,6 @@ def _leading_zeros(site: Site, value: Expr, /) -> Expr:
     return Apply(value.type, "intrinsic", (value, c.constant(False)), "ctlz")
 
 
-def _rounded(name: str, site: Site, value: Expr, /) -> Expr:
-    return Apply(value.type, "intrinsic", (value,), name) if c.lane(value).kind == "f" else value
-
-
 def _checked_index(site: Site, position: Expr, extent: Expr, axis: Expr, /) -> Expr:
     number = c.static(c.as_index(axis), "the axis")
     return Index(t.PY_INT, c.as_index(position), c.as_index(extent), number, site.location)
@@ -172,10 +168,10 @@ RULES: dict[object, Rule] = {
     typing.cast: _cast,
     layout.sizeof: _sizeof,
     vocabulary.bitcast: _bitcast,
-    vocabulary.ceil: functools.partial(_rounded, "ceil"),
+    vocabulary.ceil: functools.partial(rounded, "ceil"),
     vocabulary.checked_index: _checked_index,
     vocabulary.costs: lambda site, work, /: Apply(t.NONE, "costs", (c.convert(work, t.FLOAT64),)),
-    vocabulary.floor: functools.partial(_rounded, "floor"),
+    vocabulary.floor: functools.partial(rounded, "floor"),
     vocabulary.independent: loop_only,
     vocabulary.leading_zeros: _leading_zeros,
     vocabulary.load_first: functools.partial(_first_lanes, "load_first"),
@@ -187,7 +183,7 @@ RULES: dict[object, Rule] = {
     vocabulary.prefetch: lambda site, address, /: Apply(
         t.NONE, "prefetch", (c.convert(address, t.OPAQUE),)
     ),
-    vocabulary.rint: functools.partial(_rounded, "rint"),
+    vocabulary.rint: functools.partial(rounded, "rint"),
     vocabulary.select: _select,
     vocabulary.spin_hint: lambda site: Apply(t.NONE, "spin_hint"),
     vocabulary.splat: _splat,

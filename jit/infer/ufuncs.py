@@ -13,10 +13,10 @@ from weftline.jit import types as t
 from weftline.jit.errors import Refusal
 from weftline.jit.infer import conversions as c
 from weftline.jit.infer import mathematics, operators
-from weftline.jit.infer.builtins import Rule
+from weftline.jit.infer.builtins import Rule, rounded
 from weftline.jit.infer.program import Site
 from weftline.jit.markers import Compilable
-from weftline.jit.tree import Apply, Expr
+from weftline.jit.tree import Expr
 
 
 def _apply(ufunc: np.ufunc, rule: Rule, site: Site, /, *values: Expr, **keywords: Expr) -> Expr:
@@ -37,12 +37,6 @@ def _widened(dtype: np.dtype[np.generic]) -> t.Scalar:
     return t.FLOAT32 if dtype == np.float16 else t.Scalar(dtype.kind, dtype.itemsize)
 
 
-def _rounding(intrinsic: str) -> Rule:
-    return lambda site, x: (
-        Apply(x.type, "intrinsic", (x,), intrinsic) if c.scalar(x).kind == "f" else x
-    )
-
-
 def _helper(helper: Compilable) -> Rule:
     return lambda site, *values: site.call(helper, *values)
 
@@ -54,13 +48,13 @@ _INVERSES = ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")
 _BY_NAME: dict[str, Rule] = {
     **{name: mathematics.RULES[getattr(math, name)] for name in _AS_IN_MATH},
     **{f"arc{name}": mathematics.RULES[getattr(math, f"a{name}")] for name in _INVERSES},
-    **{name: _rounding(name) for name in ("ceil", "floor", "trunc")},
+    **{name: functools.partial(rounded, name) for name in ("ceil", "floor", "trunc")},
     **{x: _helper(getattr(arithmetic, x)) for x in ("fmax", "fmin", "maximum", "minimum", "sign")},
     "absolute": lambda site, x: operators.unary("abs", x),
     "deg2rad": mathematics.RULES[math.radians],
     "power": lambda site, x, y: operators.binary(site, "pow", x, y),
     "rad2deg": mathematics.RULES[math.degrees],
-    "rint": _rounding("roundeven"),
+    "rint": functools.partial(rounded, "roundeven"),
     "square": lambda site, x: c.once(x, lambda held: operators.binary(site, "mul", held, held)),
 }
 

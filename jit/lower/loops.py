@@ -16,7 +16,6 @@ from weftline.jit.lower.values import I64, Builder, Value, known
 if TYPE_CHECKING:
     from weftline.jit.lower.body import Body
 
-_CACHE_LINE = 64
 _WORTH_ALIGNING = 4096  # Iterations, beside which a few scalar ones cost nothing.
 
 
@@ -147,7 +146,7 @@ def _until_aligned(
         return body.parts(view)
 
     assert isinstance(element.type, t.Array)
-    gap = b.and_(b.neg(b.ptrtoint(parts_of(element)[0], I64)), I64(_CACHE_LINE - 1))
+    gap = b.and_(b.neg(b.ptrtoint(parts_of(element)[0], I64)), I64(t.CACHE_LINE - 1))
     head = b.udiv(gap, I64(element.type.element.dtype.itemsize))
     shortened = b.select(b.icmp_unsigned(">", head, I64(0)), head, safe)
     return b.select(b.icmp_signed(">=", safe, I64(_WORTH_ALIGNING)), shortened, safe)

@@ -124,7 +124,7 @@ class Module:
         symbol = f"notes.{len(self.notes)}"
         self.notes[symbol] = loop
         notes = ir.GlobalVariable(self._module, ir.ArrayType(I8, abi.NOTES_BYTES), symbol)
-        notes.initializer, notes.align = notes.value_type(None), 64
+        notes.initializer, notes.align = notes.value_type(None), t.CACHE_LINE
         return notes
 
 

@@ -31,7 +31,6 @@ Rule = Callable[..., Parts]
 """Takes the builder, the node, and the parts of each operand."""
 
 _RULES: dict[str, Rule] = {}
-_CACHE_LINE = 64
 
 
 def apply(b: Builder, node: Apply, operands: list[Parts]) -> Parts:
@@ -145,7 +144,7 @@ def _slice(b: Builder, node: Apply, array: Parts, span: Parts, step: Parts) -> P
 def _local(b: Builder, node: Apply) -> Parts:
     assert isinstance(node.type, t.Array)
     (lengths, _), size = node.detail, node.type.element.size
-    data = b.allocate_bytes(size * math.prod(lengths), _CACHE_LINE, zeroed=True)
+    data = b.allocate_bytes(size * math.prod(lengths), t.CACHE_LINE, zeroed=True)
     strides = (size * math.prod(lengths[axis + 1 :]) for axis in range(len(lengths)))
     return [data, *map(I64, lengths), *map(I64, strides)]
 
