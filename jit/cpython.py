@@ -48,7 +48,7 @@ STRIDES_AND_FORMAT = 0x1C  # PyBUF_RECORDS_RO
 
 @function
 def payload_of(instance: PyObject) -> object:
-    """The struct inside an instance of a class made by `lowlevel.carrier`."""
+    """The struct inside an instance of a class made by `memory.carrier`."""
     return cast(Pointer[u8], instance) + OBJECT_HEADER
 
 

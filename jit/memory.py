@@ -1,4 +1,4 @@
-"""Structs as Python sees them: reading and writing their fields, and owning their memory."""
+"""Structs as Python sees them: their fields, and the buffers or objects that hold them."""
 
 import ctypes
 import functools

@@ -32,7 +32,8 @@ class Body:
         self.context = context
         self.loops: list[loops.Targets] = []
         self.shifts: dict[tree.Index, Value] = {}  # What wraps each subscript known to be valid.
-        self.constant: set[tree.Local] = set()  # Assigned by one statement only.
+        # Inference has shown that the one assignment comes before each read, so these need no slot.
+        self.assigned_once: set[tree.Local] = set()
         self._slots: dict[tree.Local, Parts] = {}
         self._bound: dict[tree.Local, Parts] = {}
 
@@ -48,9 +49,9 @@ class Body:
     @contextlib.contextmanager
     def emitting_twice(self) -> Iterator[None]:
         """In the block one statement may give a local two values, so it needs its slot."""
-        constant, self.constant = self.constant, set()
+        outside, self.assigned_once = self.assigned_once, set()
         yield
-        self.constant = constant
+        self.assigned_once = outside
 
     def store(self, local: tree.Local, parts: Parts) -> None:
         for part, slot in zip(parts, self._slot(local), strict=True):
@@ -85,7 +86,7 @@ class Body:
     def _statement(self, node: tree.Stmt) -> None:
         b = self.builder
         match node:
-            case tree.Assign(local, value) if local in self.constant:
+            case tree.Assign(local, value) if local in self.assigned_once:
                 self.bind(local, self.parts(value))
             case tree.Assign(local, value):
                 self.store(local, self.parts(value))

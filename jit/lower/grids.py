@@ -86,7 +86,7 @@ class GridModule(Module):
         super().__init__(inline_all=True)
         self._program, self.sites, self.only_streams, self.count = program, sites, False, 0
 
-    def _choose_vector_width(self, function: Value) -> None:
+    def _add_target_attributes(self, function: Value) -> None:
         function.attributes.add("alwaysinline")  # A call would put its arguments in slow memory.
 
     def substitute(self, name: str, node: tree.Apply) -> tree.Expr:

@@ -17,8 +17,17 @@ from weftline.jit.lower import loops, numbers, outlining
 from weftline.jit.lower.body import Body
 from weftline.jit.lower.grids import GridModule, Thread, refuse_partial_access
 from weftline.jit.lower.module import Module
-from weftline.jit.lower.values import I1, I32, I64, POINTER, Parts, Value, llvm_type, number
-from weftline.jit.lower.values import part_types as types_in
+from weftline.jit.lower.values import (
+    I1,
+    I32,
+    I64,
+    POINTER,
+    Parts,
+    Value,
+    llvm_type,
+    number,
+    part_types,
+)
 
 
 class _LaunchingBody(Body):
@@ -137,12 +146,12 @@ class LaunchingModule(Module):
             return super().add_kernel_entry(symbol, kernel)
         entry = ir.Function(self._module, ir.FunctionType(I32, [POINTER, POINTER]), symbol)
         frame, context = entry.args
-        taken = types_in(t.Tuple(tuple(each.type for each in kernel.parameters)))
+        taken = part_types(t.Tuple(tuple(each.type for each in kernel.parameters)))
         with self.grids.entry(kernel.location, taken, kernel.needs_context) as thread:
             _run_whole(thread, kernel)
         with self.defining(entry, context) as body:
             assert isinstance(body, _LaunchingBody)
-            b, given = body.builder, types_in(kernel.result)
+            b, given = body.builder, part_types(kernel.result)
             parts, may_fail = [I64(1), *b.fetch_words(frame, taken)], I1(kernel.needs_context)
             results = body.launch(kernel.location, parts, I64(1), may_fail, I64(len(given)))
             b.put_words(b.fetch_words(results, given), b.field(context, abi.Context, "results"))
@@ -152,7 +161,7 @@ class LaunchingModule(Module):
 def _run_share(thread: Thread, loop: tree.For, plan: ParallelPlan) -> None:
     body, b, (start, step, *rest) = thread.body, thread.body.builder, thread.captured
     for local in plan.captured:
-        body.bind(local, outlining.take(rest, len(types_in(local.type))))
+        body.bind(local, outlining.take(rest, len(part_types(local.type))))
     for local, operation in plan.reductions.items():
         body.store(local, [number(llvm_type(local.type), outlining.identity_of(local, operation))])
     with loops.counting(b, thread.number, thread.count) as k:

@@ -49,9 +49,9 @@ def lower_while(body: Body, loop: tree.While) -> None:
 
 
 def lower_for(body: Body, loop: tree.For) -> None:
-    values, count = evaluate_range(body, loop)
-    after = body.builder.append_basic_block("after")
     b, vectors = body.builder, loop.vectors
+    values, count = evaluate_range(body, loop)
+    after = b.append_basic_block("after")
     with contextlib.nullcontext() if vectors is None else hints.independent(b, vectors):
         iterate(body, loop, values, I64(0), count, after)
     _finish(body, loop, after)

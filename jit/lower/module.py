@@ -54,7 +54,7 @@ class Module:
         """The entry point that `abi.py` describes."""
         entry = ir.Function(self._module, ir.FunctionType(I32, [POINTER, POINTER]), symbol)
         self.only_streams = self._may_stream and only_streams(kernel)
-        self._choose_vector_width(entry)
+        self._add_target_attributes(entry)
         (frame, context), b = entry.args, Builder(entry)
         arguments = b.fetch_words(frame, _parameter_types(kernel))
         if kernel.needs_context:
@@ -91,7 +91,7 @@ class Module:
             for parameter in typed.parameters:
                 body.bind(parameter, [next(arguments) for _ in part_types(parameter.type)])
             assignments = Counter(tree.assigned(typed.body))
-            body.constant = {local for local, count in assignments.items() if count == 1}
+            body.assigned_once = {local for local, count in assignments.items() if count == 1}
             body.block(typed.body)
 
     def new_function(self, name: str, signature: Any) -> Value:
@@ -102,10 +102,10 @@ class Module:
         )
         function.linkage = "internal"
         function.attributes.add("nounwind")
-        self._choose_vector_width(function)
+        self._add_target_attributes(function)
         return function
 
-    def _choose_vector_width(self, function: Value) -> None:
+    def _add_target_attributes(self, function: Value) -> None:
         if not self.only_streams:  # llvmlite's own `add` refuses string attributes.
             set.add(function.attributes, '"prefer-vector-width"="512"')
 

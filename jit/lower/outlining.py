@@ -92,7 +92,7 @@ def _outline(launcher: Body, loop: tree.For, plan: ParallelPlan, frame_type: Val
     function.attributes.add("noinline")
     frame, context, begin, end = function.args
     with launcher.module.defining(function, context) as body:
-        b, body.constant = body.builder, launcher.constant
+        b, body.assigned_once = body.builder, launcher.assigned_once
         b.assume(b.icmp_signed(">=", begin, I64(0)))
         start, step, count, block_size, *rest = b.unpack(b.load(frame, typ=frame_type))
         values, partials = loops.Range(start, step), take(rest, len(plan.reductions))
