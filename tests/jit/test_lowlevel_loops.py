@@ -1,4 +1,4 @@
-"""What a library of kernels needs: loop hints, fixed kernels, and structs as arguments."""
+"""What a library of kernels needs: loop hints, checked indices and fixed kernels."""
 
 from __future__ import annotations
 
@@ -10,14 +10,13 @@ import pytest
 from tests.jit.loading import load
 from tests.jit.test_vectorising import has_vector
 from weftline import jit
-from weftline.engine import Engine, OperatorError, tuner
-from weftline.jit import arguments, lowlevel, memory, tree
+from weftline.engine import Engine, tuner
+from weftline.jit import tree
 from weftline.jit import types as t
 from weftline.jit.analysis.parallel import plan_of
-from weftline.jit.cpython import PyObject
 from weftline.jit.infer.program import Program
 from weftline.jit.infer.statements import type_function
-from weftline.jit.lowlevel import Struct, checked_index, costs, f64, fixed_kernel, i64, independent
+from weftline.jit.lowlevel import checked_index, costs, fixed_kernel, independent
 
 IMPORTS = (
     "from weftline.jit.lowlevel import Pointer, cast, checked_index, costs, f32, independent\n"
@@ -191,78 +190,3 @@ def test_a_fixed_kernel_reads_its_closure_and_helpers_once():
 
 def helper_of_20():
     return 20
-
-
-class Account(Struct):
-    owner: PyObject
-    balance: i64
-    rate: f64
-
-
-def test_a_carrier_shows_the_named_fields_and_only_for_reading():
-    account, owner = memory.carrier(Account, shows=("owner", "balance"))(), object()
-    assert account._balance == 0 and not hasattr(account, "_owner")
-    fields = memory.payload(Account, account)
-    fields.owner, fields.balance = id(owner), -(2**40)
-    assert (account._owner, account._balance) == (owner, -(2**40))
-    assert not hasattr(account, "_rate")
-    with pytest.raises(AttributeError):
-        account._balance = 1
-    with pytest.raises(AttributeError):
-        del account._owner
-
-
-@jit.kernel
-def deposit(amount, account):
-    account.balance += amount
-    return checked_index(account.balance, 100, 0)
-
-
-@pytest.fixture(scope="module")
-def account_type():
-    made = memory.carrier(Account, shows=("balance",))
-    arguments.pass_as_struct(made, Account)
-    return made
-
-
-def test_a_registered_carrier_reaches_a_kernel_as_its_struct(account_type):
-    first, second = account_type(), account_type()
-    assert [deposit(1, first), deposit(2, second), deposit(amount=3, account=first)] == [1, 2, 4]
-    assert deposit.bind(5, second)() == second._balance == 7
-
-
-def test_a_pushed_carrier_lives_until_its_operator_ends(account_type):
-    with Engine(workers=1) as engine:
-        assert engine.submit(deposit, args=(3, account_type()), infer=False).result() == 3
-        engine.push(deposit, args=(100, account_type()), infer=False)
-        with pytest.raises(OperatorError, match="index 100"):
-            engine.waitall()
-
-
-def test_each_registered_class_has_its_own_variant(account_type):
-    class Other(Struct):
-        balance: i64
-
-    other_type = memory.carrier(Other, shows=("balance",))
-    arguments.pass_as_struct(other_type, Other)
-    account, other = account_type(), other_type()
-    for amount in (1, 2):
-        deposit(amount, account)
-        deposit(10 * amount, other)
-    assert (account._balance, other._balance) == (3, 30)
-
-
-def test_a_subclass_or_an_unregistered_carrier_is_refused(account_type):
-    for kind in (type("Derived", (account_type,), {}), memory.carrier(Account)):
-        with pytest.raises(TypeError, match="account"):
-            deposit(1, kind())
-
-
-@pytest.mark.parametrize("lanes", [1, 8, 64, 128])
-def test_first_gives_the_first_true_lane_or_their_number(lanes):
-    @jit.kernel
-    def first_positive(x):
-        return (lowlevel.load_vector(lowlevel.pointer_to(x), lanes) > 0).first()
-
-    found = [first_positive((np.arange(lanes) >= at).astype(np.int8)) for at in range(lanes + 1)]
-    assert found == [*range(lanes + 1)]

@@ -59,6 +59,16 @@ def test_vector_bits_conversions_and_shuffles():
     np.testing.assert_array_equal(out, expected)
 
 
+@pytest.mark.parametrize("lanes", [1, 8, 64, 128])
+def test_first_gives_the_first_true_lane_or_their_number(lanes):
+    @jit.kernel
+    def first_positive(x):
+        return (load_vector(pointer_to(x), lanes) > 0).first()
+
+    found = [first_positive((np.arange(lanes) >= at).astype(np.int8)) for at in range(lanes + 1)]
+    assert found == [*range(lanes + 1)]
+
+
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
 def test_exp_min_and_max_give_each_lane_the_bits_of_a_scalar(dtype):
     @jit.kernel
