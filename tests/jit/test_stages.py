@@ -1,5 +1,6 @@
 """Each stage of the compiler works on its own, with no machine code involved."""
 
+import gc
 import math
 
 import pytest
@@ -17,6 +18,7 @@ from weftline.jit.infer.program import Program
 from weftline.jit.infer.promotion import join
 from weftline.jit.infer.statements import type_function
 from weftline.jit.lower.module import Module
+from weftline.jit.pipeline import lower_kernel
 
 VECTOR = t.Array(t.FLOAT32, 1, dense=True)
 NOWHERE = Location("nowhere.py", "identity", 1)
@@ -65,6 +67,17 @@ def test_a_tree_built_directly_can_be_lowered():
     module.export("square", tree.Function(NOWHERE, [x], t.FLOAT32, [tree.Return(square, NOWHERE)]))
     llvm.parse_assembly(module.finish()).verify()
     assert "fmul float" in module.finish()
+
+
+@pytest.mark.parametrize("is_enabled", [True, False])
+def test_lowering_leaves_the_collector_as_it_found_it(request, is_enabled):
+    request.addfinalizer(gc.enable)
+    (gc.enable if is_enabled else gc.disable)()
+    lower_kernel("entry", sample._source, [VECTOR, VECTOR, t.PY_INT])
+    assert gc.isenabled() == is_enabled
+    with pytest.raises(jit.CompileError):
+        lower_kernel("entry", sample._source, [t.PY_INT] * 3)
+    assert gc.isenabled() == is_enabled
 
 
 def test_a_constant_adopts_only_a_type_that_holds_it():
