@@ -13,9 +13,10 @@ from weftline.ops import methods as _methods
 from weftline.ops import operators as _operators
 from weftline.ops.custom import Custom, CustomOp, CustomOpProp, register
 from weftline.ops.dlpack import from_dlpack
-from weftline.ops.exchange import array, from_numpy
+from weftline.ops.exchange import array, asarray, from_numpy
 from weftline.ops.graph.functions import compile
 from weftline.ops.ndarray import NDArray
+from weftline.ops.operators.arithmetic import divmod
 from weftline.ops.storage import empty_pool, memory_stats
 
 if _typing.TYPE_CHECKING:
@@ -27,8 +28,10 @@ __all__ = [
     "CustomOpProp",
     "NDArray",
     "array",
+    "asarray",
     "autograd",
     "compile",
+    "divmod",
     "empty_pool",
     "from_dlpack",
     "from_numpy",

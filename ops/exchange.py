@@ -41,6 +41,14 @@ def array(obj: Any, dtype: Any = None, device: Device | None = None) -> NDArray:
     return copy_in(obj, dtype, device, FLOAT32)
 
 
+def asarray(obj: Any, dtype: Any = None, device: Device | None = None) -> NDArray:
+    """`obj` itself if it is an NDArray of this dtype on this device, and otherwise as `array`."""
+    fits = (
+        is_array(obj) and as_dtype(dtype, obj.dtype) == obj.dtype and device in (None, obj.device)
+    )
+    return obj if fits else array(obj, dtype, device)  # type: ignore[no-any-return]
+
+
 def copy_in(obj: Any, dtype: Any, device: Device | None, default_float: DType) -> NDArray:
     if (contexts.recording.get() or contexts.tracing.get()) and _lists_arrays(obj):
         return array(ops.stack(obj), dtype, device)  # Reading them would make them constants.

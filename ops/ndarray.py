@@ -175,6 +175,12 @@ class NDArray(_Base):
     def __contains__(self, value: object) -> bool:
         return bool(operator.eq(self, value).any())
 
+    def __divmod__(self, other: Any) -> tuple[NDArray, NDArray]:
+        return self // other, self % other
+
+    def __rdivmod__(self, other: Any) -> tuple[NDArray, NDArray]:
+        return other // self, other % self
+
     def __bool__(self) -> bool:
         if self.size != 1:
             raise ValueError(f"an array of shape {self.shape} has no truth; use .any() or .all()")

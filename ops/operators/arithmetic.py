@@ -64,6 +64,11 @@ def mod(x1: Any, x2: Any) -> Any:
     return x1 % x2
 
 
+def divmod(x1: Any, x2: Any) -> tuple[Any, Any]:
+    """`floor_divide(x1, x2)` and `mod(x1, x2)`."""
+    return floor_divide(x1, x2), mod(x1, x2)
+
+
 def _where_first_wins(g: Any, x1: Any, x2: Any) -> Any:
     """The gradient where `x1` is the greater, and half of it at a tie."""
     return ops.where(x1 > x2, g, ops.where(x1 == x2, g / 2, 0))

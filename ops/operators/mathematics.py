@@ -1,15 +1,13 @@
-"""Roots, exponentials, waves and rounding, element by element, and tests of a float's class."""
+"""Roots, exponentials and waves, element by element, and tests of a float's class."""
 
 import math
 from typing import Any
 
 import numpy as np
 
-from weftline import ops
-from weftline.jit import lowlevel
+from weftline import jit, ops
 from weftline.jit.lowlevel import select
 from weftline.jit.vectormath import trigonometry
-from weftline.ops.autograd.calls import ZERO
 from weftline.ops.elementwise import elementwise
 
 
@@ -63,6 +61,19 @@ def cos(x: Any) -> Any:
     return trigonometry.cos(x)
 
 
+@jit.function
+def _near_tan(x: Any) -> Any:
+    return trigonometry.near_sin(x) / trigonometry.near_cos(x)
+
+
+@elementwise(
+    np.tan, shortcut=(trigonometry.is_near, _near_tan), gradient=[lambda g, y: g * (1 + y * y)]
+)
+def tan(x: Any) -> Any:
+    """The tangent of an angle in radians."""
+    return trigonometry.sin(x) / trigonometry.cos(x)
+
+
 @elementwise(np.tanh, gradient=[lambda g, y: g * ((1 - y) * (1 + y))])
 def tanh(x: Any) -> Any:
     """The hyperbolic tangent."""
@@ -80,24 +91,6 @@ def sigmoid(x: Any) -> Any:
     """`1 / (1 + exp(-x))`, accurate in both tails."""
     small = math.exp(-abs(x))
     return select(x < 0, small, 1) / (1 + small)
-
-
-@elementwise(np.floor, gradient=ZERO)
-def floor(x: Any) -> Any:
-    """Rounded down, in the same dtype."""
-    return lowlevel.floor(x)
-
-
-@elementwise(np.ceil, gradient=ZERO)
-def ceil(x: Any) -> Any:
-    """Rounded up, in the same dtype."""
-    return lowlevel.ceil(x)
-
-
-@elementwise(np.rint, gradient=ZERO)
-def rint(x: Any) -> Any:
-    """The nearest whole number as a float. A tie goes to the even one."""
-    return lowlevel.rint(x)
 
 
 @elementwise(np.isnan)

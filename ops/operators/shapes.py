@@ -24,6 +24,13 @@ def reshape(a: Layout, shape: Any) -> Step:
     return reshape_step(a, _completed(as_integers(shape), a.size))
 
 
+@declare(1, method=True, gradient=[_reshaped])
+def ravel(a: Layout) -> Step:
+    """The elements in C order, along one axis. A view, if they lie in that order with no gaps."""
+    packed = mapping.contiguous_step(a)
+    return chain(packed, reshape_step(packed.result, (a.size,)))
+
+
 def reshape_step(a: Layout, shape: Shape) -> Step:
     strides = _strides_of_view(a, shape)
     if strides is not None:

@@ -107,6 +107,12 @@ class Symbol(TypedSyntax):
     def __iter__(self) -> Iterator[Symbol]:
         return (type(self)([output]) for output in self._outputs)
 
+    def __divmod__(self, other: Any) -> tuple[Symbol, Symbol]:
+        return self // other, self % other
+
+    def __rdivmod__(self, other: Any) -> tuple[Symbol, Symbol]:
+        return other // self, other % self
+
     def __bool__(self) -> NoReturn:
         raise TypeError("a symbol has no value to branch on; use sym.where")
 

@@ -10,6 +10,7 @@ from tests.accuracy import (
     power_sample,
     sample,
     special_values,
+    ulp_errors,
 )
 from weftline import ops
 
@@ -52,6 +53,11 @@ def test_error_is_bounded_over_the_whole_range(name, dtype):
     assert_accurate(name, x, apply(name, x))
 
 
+def test_the_error_of_tan_is_bounded_over_the_whole_range(dtype):
+    x = np.concatenate([sample("sin", dtype, SAMPLES), special_values(dtype)])
+    assert ulp_errors("tan", x, apply("tan", x)).max() <= 4
+
+
 @every_wave
 def test_waves_are_accurate_beside_every_zero_of_float32(name):
     x = neighbours(np.arange(1, 700_000) * np.pi / 2, np.float32, 0)
@@ -72,7 +78,7 @@ def test_waves_are_accurate_at_the_hardest_float64_angles(name):
     assert_accurate(name, x, apply(name, x))
 
 
-@every_wave
+@pytest.mark.parametrize("name", ["sin", "cos", "tan"])
 def test_a_huge_angle_does_not_change_its_neighbours(name, dtype):
     x = np.random.default_rng(0).uniform(-100, 100, 5000).astype(dtype)
     wanted = apply(name, x)

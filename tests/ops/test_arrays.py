@@ -53,6 +53,40 @@ def test_a_unary_operator_agrees_with_numpy(apply):
     check(apply, apply, Held(LEFT - 5))
 
 
+@pytest.mark.parametrize("divide", [divmod, ops.divmod])
+def test_divmod_gives_the_quotient_and_the_remainder(divide):
+    x = ops.array(LEFT)
+    for left, right in [(x, RIGHT), (RIGHT, x), (x, -5), (20, x)]:
+        expected = np.divmod(np.asarray(left), np.asarray(right))
+        for got, wanted in zip(divide(left, right), expected, strict=True):
+            assert_holds(got, wanted)
+
+
+def test_pythons_round_gives_an_array_of_the_same_dtype():
+    x = ops.array([0.5, 1.5, 25, -0.125])
+    assert round(x).tolist() == [0, 2, 25, 0]
+    assert round(x, 2).tolist() == x.round(2).tolist() == [0.5, 1.5, 25, np.float32(-0.12)]
+    assert round(ops.array([15, 25, -36]), -1).tolist() == [20, 20, -40]
+    assert round(ops.array(2**63 - 1)).item() == 2**63 - 1
+
+
+def test_ravel_gives_a_view_only_of_a_contiguous_array():
+    x = ops.zeros((2, 2))
+    x.ravel()[1] = 1
+    x[:, 0].ravel()[...] = 2
+    assert x.tolist() == [[0, 1], [0, 0]]
+
+
+def test_asarray_copies_all_but_an_array_that_is_as_wanted():
+    x, source = ops.ones(2), np.zeros(2)
+    assert ops.asarray(x) is ops.asarray(x, "float32", x.device) is x
+    assert ops.asarray(x, "int8").dtype == np.int8
+    assert ops.asarray(x, device=engine.cpu(1)).device is engine.cpu(1)
+    copied = ops.asarray(source)
+    source[0] = 1
+    assert (copied.tolist(), copied.dtype) == ([0, 0], np.float64)
+
+
 def test_an_operand_of_an_unknown_kind_gets_its_own_turn():
     class Other:
         def __radd__(self, array):

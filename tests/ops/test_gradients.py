@@ -19,7 +19,7 @@ SIGNED, CUBE, ROW, COLUMN, NUMBER = (
 MASK = np.array([[True, False, True], [False, False, True]])
 
 UNARY = ["negative", "positive", "abs", "square", "exp", "expm1", "sin", "cos", "tanh", "sigmoid"]
-STEPS = ["sign", "floor", "ceil", "rint", "zeros_like", "ones_like"]
+STEPS = ["sign", "floor", "ceil", "rint", "round", "zeros_like", "ones_like"]
 BINARY = ["add", "subtract", "multiply", "divide", "floor_divide", "mod", "maximum", "minimum"]
 REDUCTIONS = ["sum", "prod", "mean", "var", "std", "max", "min", "softmax", "log_softmax"]
 
@@ -36,6 +36,7 @@ CASES = {
         name: [call(name, SIGNED, axis=axis) for axis in (None, 0, -1)]
         for name in [*REDUCTIONS, "cumsum"]
     },
+    "tan": [call("tan", A / 2)],
     "power": [
         call("power", A, SIGNED),
         (lambda x: [x**n for n in (0, 1, 2, 3, -1)], SIGNED),
@@ -51,6 +52,7 @@ CASES = {
     ],
     "astype": [call("astype", A, dtype=">f8"), (lambda x: x * x.astype("int64"), 3 * A)],
     "reshape": [call("reshape", A, shape=(3, -1)), (lambda x: x.T.reshape(6), A)],
+    "ravel": [call("ravel", A), (lambda x: x.T.ravel(), A)],
     "transpose": [call("transpose", A), call("transpose", CUBE, axes=(1, -1, 0))],
     "broadcast_to": [call("broadcast_to", COLUMN, shape=(2, 2, 3))],
     "expand_dims": [call("expand_dims", A, axis=(0, -1))],

@@ -164,6 +164,12 @@ def astype_arguments(draw):
     return [held, target], {}
 
 
+def round_arguments(draw):
+    dtype = draw.one_of((*FLOATS, *FLOATS, "int64", "uint8"))
+    values = any_values if dtype in FLOATS else small_values  # Out of range is unspecified.
+    return [draw.held(draw.shape(), dtype, values), draw.one_of([0, 1, 3, -1, -2, 400])], {}
+
+
 def reshape_arguments(draw):
     shape = draw.small_shape()
     lengths = draw.order(shape) if draw.rarely() else [*shape]
@@ -287,7 +293,7 @@ EXACT = """
     isnan isinf isfinite equal not_equal less less_equal greater greater_equal
     bitwise_and bitwise_or bitwise_xor invert left_shift right_shift sign
 """
-ROUNDED = "power exp expm1 log log1p sin cos tanh"
+ROUNDED = "power exp expm1 log log1p sin cos tan tanh"
 LOGICAL = "logical_and logical_or logical_xor logical_not"
 
 ELEMENTWISE = {
@@ -316,9 +322,11 @@ CASES = ELEMENTWISE | {
     "cumsum": along_one_axis(np.cumsum, may_flatten=True),
     "softmax": along_one_axis(softmax, FLOATS),
     "log_softmax": along_one_axis(log_softmax, FLOATS),
+    "round": Case(round_arguments, with_out(np.round), examples=12),
     "copy": Case(copy_arguments, with_out(np.copy)),
     "astype": Case(astype_arguments, with_out(np.ndarray.astype), examples=10),
     "reshape": Case(reshape_arguments, with_out(np.reshape), examples=100),
+    "ravel": Case(copy_arguments, with_out(np.ravel)),
     "transpose": Case(transpose_arguments, with_out(np.transpose), examples=30),
     "broadcast_to": Case(broadcast_arguments, with_out(np.broadcast_to), examples=30),
     "expand_dims": Case(expand_arguments, with_out(np.expand_dims), examples=30),
