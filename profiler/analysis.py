@@ -29,7 +29,7 @@ def critical_path(operations: Sequence[Operation]) -> list[Operation]:
     for each in operations:
         known = [x for x in each.predecessors if x in lengths]
         before[each] = longest = max(known, key=lengths.__getitem__, default=None)
-        lengths[each] = each.ended_at - each.started_at + (lengths[longest] if longest else 0)
+        lengths[each] = each.elapsed + (lengths[longest] if longest else 0)
     path, last = [], max(lengths, key=lengths.__getitem__, default=None)
     while last is not None:
         path.append(last)
@@ -51,7 +51,7 @@ def summarise(view: View) -> Summary:
             busy[span.thread] += span.end - span.start
     first = min((each.started_at for each in operations), default=0)
     wall, work = max((each.ended_at for each in operations), default=0) - first, busy.total()
-    critical = sum(each.ended_at - each.started_at for each in critical_path(operations))
+    critical = sum(each.elapsed for each in critical_path(operations))
     return Summary(
         wall=wall / SECOND,
         work=work / SECOND,

@@ -31,10 +31,11 @@ class Dependencies:
 
     def add(self, operation: Operation) -> tuple[Operation, ...]:
         """Gives its direct predecessors."""
-        ahead = [*self._last_users(operation.writes)]
-        for var in operation.writes:
+        entry = operation.entry
+        ahead = [*self._last_users(entry.writes)]
+        for var in entry.writes:
             self._users[var] = _Users((operation,), [])
-        for var in operation.reads:
+        for var in entry.reads:
             writers, readers = self._users_of(var)
             if operation not in writers:
                 ahead += writers

@@ -7,13 +7,13 @@ from typing import Any
 
 from weftline.engine import hooks
 
-SECOND = 10**9
+SECOND, MILLISECOND = 10**9, 10**6
 OPERATOR, CUSTOM = "operator", "Custom Operator"
 INTERIM = " (interim)"  # Ends the name of an operator that only prepares for a later one.
 
 
 class Operation:
-    """One run of an operator. Its public times are in seconds, on the clock of `time.monotonic`.
+    """One run of an operator. Its times are in nanoseconds, which keeps the reports exact.
 
     One that was skipped or cancelled has no `worker`, and starts as it ends.
     """
@@ -43,7 +43,7 @@ class Operation:
             self.category = CUSTOM
         if "interim" in self.details:
             self.name += INTERIM
-        self.started_at = self.ended_at = self.thread = 0  # The times are nanoseconds.
+        self.started_at = self.ended_at = self.thread = 0
         self.worker: str | None = None
         self.outcome = "unfinished"
         self.predecessors: Sequence[Operation] = ()
@@ -51,27 +51,9 @@ class Operation:
         self.loops: Sequence[hooks.journal.Loop] = ()
         self.chunks: Sequence[hooks.journal.Chunk] = ()
 
-    def __repr__(self) -> str:
-        return f"<{self.name!r} on {self.device}: {self.outcome}, {self.running * 1e3:.3f} ms>"
-
     @property
-    def device(self) -> Any:
-        return self.entry.device
-
-    @property
-    def lane(self) -> str:
-        return self.entry.lane
-
-    @property
-    def reads(self) -> tuple[Any, ...]:
-        return self.entry.reads
-
-    @property
-    def writes(self) -> tuple[Any, ...]:
-        return self.entry.writes
-
-    @property
-    def pushed_at(self) -> str:
+    def place(self) -> str:
+        """Of its push."""
         return str(self.entry.place or "")
 
     @property
@@ -83,44 +65,23 @@ class Operation:
         return "custom" in self.details
 
     @property
-    def pushed(self) -> float:
-        return self.entry.time / SECOND
-
-    @property
-    def ready(self) -> float:
-        """When the last operator that it depended on had ended, or else when it was pushed."""
-        return self.ready_at / SECOND
-
-    @property
-    def start(self) -> float:
-        return self.started_at / SECOND
-
-    @property
-    def end(self) -> float:
-        return self.ended_at / SECOND
-
-    @property
-    def dependency_wait(self) -> float:
-        return (self.ready_at - self.entry.time) / SECOND
-
-    @property
-    def worker_wait(self) -> float:
-        return (self.started_at - self.ready_at) / SECOND
-
-    @property
-    def running(self) -> float:
-        """From its start to its end. For a custom operator's body, without its waits."""
-        return self.duration / SECOND
-
-    # The reports work in nanoseconds, which are exact.
-
-    @property
     def ready_at(self) -> int:
         return max([self.entry.time, *[each.ended_at for each in self.predecessors]])
 
     @property
+    def waits(self) -> tuple[int, int]:
+        """For its dependencies, and then for a worker."""
+        ready = self.ready_at
+        return ready - self.entry.time, self.started_at - ready
+
+    @property
+    def elapsed(self) -> int:
+        return self.ended_at - self.started_at
+
+    @property
     def duration(self) -> int:
-        return self.busy if self.is_body else self.ended_at - self.started_at
+        """What the totals count. A custom operator's body is not charged for its pauses."""
+        return self.busy if self.is_body else self.elapsed
 
     @property
     def busy(self) -> int:

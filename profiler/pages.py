@@ -19,7 +19,7 @@ from importlib import resources
 from typing import Any, TypeAlias
 
 from weftline.profiler import analysis, tables, timelines
-from weftline.profiler.operations import INTERIM, SECOND, Operation
+from weftline.profiler.operations import INTERIM, MILLISECOND, SECOND, Operation
 from weftline.profiler.recordings import API, COMPILE
 from weftline.profiler.timelines import Slice, Track
 from weftline.profiler.views import View
@@ -31,7 +31,6 @@ _SCRIPTS = (
     *("text", "run", "viewport", "rows", "pen", "slices", "curves", "timeline", "gestures"),
     *("details", "search", "summary", "table", "main"),
 )
-_MILLISECOND = 10**6
 _MOST_HOLDERS = 200
 # In pixels: all that lies around the tracks, one track, and the most that a notebook is asked for.
 _FRAME_HEIGHT, _TRACK_HEIGHT, _TALLEST_FRAME = 640, 26, 900
@@ -123,7 +122,7 @@ def _steps(values: Iterable[int]) -> list[int]:
 
 def _columns(slices: Sequence[Slice], origin: int, strings: _Numbering) -> Json:
     details = _Numbering()
-    waits = [_waits(each.operation) for each in slices]
+    waits = [each.operation.waits if each.operation else (0, 0) for each in slices]
     columns = {
         "start": _steps(each.start - origin for each in slices),
         "length": [each.end - each.start for each in slices],
@@ -141,13 +140,6 @@ def _kind(each: Slice) -> str:
     if each.operation is not None:
         return each.operation.outcome
     return "overhead" if each.category in (API, COMPILE) else "span"
-
-
-def _waits(operation: Operation | None) -> tuple[int, int]:
-    if operation is None:
-        return 0, 0
-    ready = operation.ready_at
-    return ready - operation.entry.time, operation.started_at - ready
 
 
 def _details(each: Slice, strings: _Numbering) -> tuple[int, ...]:
@@ -195,13 +187,13 @@ def _totals(view: View, path: Sequence[Operation], strings: _Numbering) -> Json:
     sums: dict[tuple[str, str], dict[str, int]] = collections.defaultdict(dict)
     for category, names in tables.times(view).items():
         for name, figures in names.items():
-            times = {x.lower(): round(figures[x] * _MILLISECOND) for x in ("Total", "Min", "Max")}
+            times = {x.lower(): round(figures[x] * MILLISECOND) for x in ("Total", "Min", "Max")}
             sums[category, name] = {"count": figures["Count"], **times}
     on_path = set(path)
     for each in view.operations:
         row = sums[each.category, each.name.removesuffix(INTERIM)]
-        amounts = dict(zip(("dependencyWait", "workerWait"), _waits(each), strict=True))
-        amounts["critical"] = each.ended_at - each.started_at if each in on_path else 0
+        amounts = dict(zip(("dependencyWait", "workerWait"), each.waits, strict=True))
+        amounts["critical"] = each.elapsed if each in on_path else 0
         amounts[each.outcome] = 1
         for key, amount in amounts.items():
             row[key] = row.get(key, 0) + amount

@@ -8,8 +8,8 @@ from typing import Self
 
 from weftline.engine import Device
 from weftline.profiler import analysis, blocks, files, pages, recordings, tables, traces
+from weftline.profiler.events import OperatorEvent, event_for
 from weftline.profiler.files import PathLike
-from weftline.profiler.operations import Operation
 from weftline.profiler.recordings import MAX_EVENTS, Recording
 from weftline.profiler.views import View
 
@@ -36,10 +36,10 @@ class Profile:
         self._recording.turn_off()
 
     @property
-    def events(self) -> list[Operation]:
+    def events(self) -> list[OperatorEvent]:
         """One for each operator that has ended, in the order of the pushes."""
         with self._view() as view:
-            return [*view.operations]
+            return [*map(event_for, view.operations)]
 
     @property
     def dropped(self) -> int:
@@ -47,9 +47,10 @@ class Profile:
         self._recording.settle()
         return self._recording.dropped
 
-    def critical_path(self) -> list[Operation]:
+    def critical_path(self) -> list[OperatorEvent]:
         """The chain of dependent operators that ran for longest, in order."""
-        return analysis.critical_path(self.events)
+        with self._view() as view:
+            return [*map(event_for, analysis.critical_path(view.operations))]
 
     def summary(self) -> analysis.Summary:
         """The run's times, its parallelism, and how busy each worker was."""

@@ -53,7 +53,6 @@ class Sample(NamedTuple):
     time: int
     value: float = 0
     scope: str | None = None
-    thread: int = 0
 
 
 API, COMPILE = "API", "compile"
@@ -225,7 +224,7 @@ class Recording:
             start = max(content.start, self.switches[0])
             self.spans.append(content._replace(start=start, end=entry.time))
         else:
-            self.samples.append(content._replace(time=entry.time, thread=entry.thread))
+            self.samples.append(content._replace(time=entry.time))
 
 
 def name_of(thread: int, names: dict[int, str]) -> str:

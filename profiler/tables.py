@@ -9,14 +9,14 @@ from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
 
 from weftline.profiler import analysis
-from weftline.profiler.operations import INTERIM, Operation
+from weftline.profiler.operations import INTERIM, MILLISECOND, Operation
 from weftline.profiler.views import View
 
 Totals: TypeAlias = dict[str, dict[str, dict[str, Any]]]
 """By category, then name, then "Count", "Total", "Min", "Max" or "Avg"."""
 
 _SORT_KEYS = ("total", "avg", "min", "max", "count")
-_MILLISECOND, _KILOBYTE = 10**6, 1000
+_KILOBYTE = 1000
 _TIME_HEADS = ("Total Count", "Time (ms)", "Min Time (ms)", "Max Time (ms)", "Avg Time (ms)")
 _MEMORY_HEADS = ("Total Count", "Min Use (kB)", "Max Use (kB)", "Avg Use (kB)")
 _MOST_LISTED = 10
@@ -36,7 +36,7 @@ def times(view: View, sort_by: str = "total", ascending: bool = False) -> Totals
         found[span.category].setdefault(span.name, []).append(span.end - span.start)
     return {
         category: _sorted(
-            {name: _figures(x, _MILLISECOND, with_total=True) for name, x in names.items()},
+            {name: _figures(x, MILLISECOND, with_total=True) for name, x in names.items()},
             sort_by,
             ascending,
         )
@@ -58,10 +58,10 @@ def _calls(operations: Sequence[Operation]) -> Iterator[tuple[Operation, int]]:
 
 
 def _feeds(earlier: Operation, later: Operation) -> bool:
-    return not {*earlier.writes}.isdisjoint(later.reads + later.writes)
+    return not {*earlier.entry.writes}.isdisjoint(later.entry.reads + later.entry.writes)
 
 
-def memory(view: View, sort_by: str = "total", ascending: bool = False) -> Totals:
+def _memory(view: View, sort_by: str = "total", ascending: bool = False) -> Totals:
     """In kilobytes, over the amounts that were held after each change."""
     rows = {
         f"Memory: {device.kind}/{device.index}": _figures([held for _, held in curve], _KILOBYTE)
@@ -71,31 +71,29 @@ def memory(view: View, sort_by: str = "total", ascending: bool = False) -> Total
     return {"Device Storage": _sorted(rows, sort_by, ascending)} if rows else {}
 
 
-def waits(view: View) -> dict[str, tuple[float, float, float]]:
+def _waits(view: View) -> dict[str, tuple[float, float, float]]:
     """For each name, the milliseconds spent waiting for dependencies, for a worker, and running."""
     sums: dict[str, list[int]] = collections.defaultdict(lambda: [0, 0, 0])
     for each in view.operations:
-        ready, row = each.ready_at, sums[each.name]
-        row[0] += ready - each.entry.time
-        row[1] += each.started_at - ready
-        row[2] += each.duration
+        for column, amount in enumerate((*each.waits, each.duration)):
+            sums[each.name][column] += amount
     ordered = sorted(sums.items(), key=lambda item: -item[1][2])
     return {
-        name: (a / _MILLISECOND, b / _MILLISECOND, c / _MILLISECOND) for name, (a, b, c) in ordered
+        name: (a / MILLISECOND, b / MILLISECOND, c / MILLISECOND) for name, (a, b, c) in ordered
     }
 
 
 def as_json(view: View, sort_by: str, ascending: bool) -> str:
     report: dict[str, object] = {
         "Time": times(view, sort_by, ascending),
-        "Memory": memory(view, sort_by, ascending),
+        "Memory": _memory(view, sort_by, ascending),
         "Unit": {"Time": "ms", "Memory": "kB"},
     }
     return json.dumps(report | ({"Notes": view.notes} if view.notes else {}), indent=2)
 
 
 def as_text(view: View, sort_by: str = "total", ascending: bool = False) -> str:
-    kinds = (times, _TIME_HEADS), (memory, _MEMORY_HEADS)
+    kinds = (times, _TIME_HEADS), (_memory, _MEMORY_HEADS)
     sections = [
         _table(category, heads, {name: [*x.values()] for name, x in rows.items()})
         for totals, heads in kinds
@@ -112,11 +110,11 @@ def _explanations(view: View) -> Iterator[str]:
     summary, path = analysis.summarise(view), analysis.critical_path(view.operations)
     if view.operations:
         heads = "For Dependencies (ms)", "For a Worker (ms)", "Running (ms)"
-        yield _table("Waiting", heads, waits(view))
+        yield _table("Waiting", heads, _waits(view))
         on_path: collections.Counter[str] = collections.Counter()
         for each in path:
-            on_path[each.name] += each.ended_at - each.started_at
-        longest = {name: [x / _MILLISECOND] for name, x in on_path.most_common(_MOST_LISTED)}
+            on_path[each.name] += each.elapsed
+        longest = {name: [x / MILLISECOND] for name, x in on_path.most_common(_MOST_LISTED)}
         yield _table("Critical path", ["Time (ms)"], longest)
         shares = {name: [100 * share] for name, share in summary.utilisation.items()}
         yield _table("Workers", ["Busy (%)"], shares)

@@ -7,14 +7,14 @@ import heapq
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from weftline.profiler.operations import Operation
+from weftline.profiler.operations import MILLISECOND, Operation
 from weftline.profiler.recordings import name_of
 from weftline.profiler.views import View
 
 CALLERS, ANNOTATIONS = "callers", "annotations"
 CHUNK, CUSTOM_CALL = "chunk", "Custom Operator call"
 _MARKS = ("custom", "interim")  # Details that show in an operator's name instead.
-SHORTEST = 4  # Nanoseconds. An operator's slice needs an inside, for its arrows to hold on to.
+_SHORTEST = 4  # Nanoseconds. An operator's slice needs an inside, for its arrows to hold on to.
 
 
 class Slice(NamedTuple):
@@ -38,7 +38,7 @@ def tracks_of(view: View) -> list[Track]:
     rows: dict[Any, list[Slice]] = collections.defaultdict(list)  # By thread, or group and name.
     groups: dict[int, str] = {}
     for each in view.operations:
-        device = str(each.device)
+        device = str(each.entry.device)
         is_apart = each.entry.is_asynchronous or each.worker is None
         kind = "not run" if each.worker is None else "asynchronous"
         rows[(device, kind) if is_apart else each.thread] += _slices_of(each)
@@ -64,16 +64,17 @@ def tracks_of(view: View) -> list[Track]:
 
 def details_of(operation: Operation) -> dict[str, object]:
     """What there is to know about it, beyond its name and its place in time."""
-    details: dict[str, object] = {"device": str(operation.device), "outcome": operation.outcome}
+    entry = operation.entry
+    details: dict[str, object] = {"device": str(entry.device), "outcome": operation.outcome}
     details |= {str(key): str(x) for key, x in operation.details.items() if key not in _MARKS}
-    details["pushed at"] = operation.pushed_at
-    if made_at := getattr(operation.entry.name, "made_at", None):
+    details["pushed at"] = operation.place
+    if made_at := getattr(entry.name, "made_at", None):
         details["made at"] = made_at
-    for role, variables in (("reads", operation.reads), ("writes", operation.writes)):
+    for role, variables in (("reads", entry.reads), ("writes", entry.writes)):
         if names := [each.name for each in variables if each.name]:
             details[role] = names
-    details["waited for dependencies (ms)"] = operation.dependency_wait * 1e3
-    details["waited for a worker (ms)"] = operation.worker_wait * 1e3
+    for awaited, wait in zip(("dependencies", "a worker"), operation.waits, strict=True):
+        details[f"waited for {awaited} (ms)"] = wait / MILLISECOND
     if operation.loops:
         details["tuner"] = "; ".join(dict.fromkeys(map(_choice, operation.loops)))
     return details
@@ -87,13 +88,13 @@ def _choice(loop: Any) -> str:
 
 def _slices_of(operation: Operation) -> Iterator[Slice]:
     """A custom operator's body is cut where it waits, inside a slice for the whole call."""
-    start, end = operation.started_at, max(operation.ended_at, operation.started_at + SHORTEST)
+    start, end = operation.started_at, max(operation.ended_at, operation.started_at + _SHORTEST)
     if not operation.is_body:
         yield Slice(start, end, operation.name, operation.category, operation)
         return
     yield Slice(start, end, str.__str__(operation.entry.name), CUSTOM_CALL, operation)
     for first, last in operation.stretches():
-        if last - first > SHORTEST:
+        if last - first > _SHORTEST:
             yield Slice(first + 2, last - 2, operation.name, operation.category)
 
 

@@ -96,7 +96,7 @@ class _Writer:
         yield {"ph": "M", "name": "thread_name", **where, "args": {"name": "markers"}}
         counters = {(x.name, x.category) for x in self._view.samples if x.scope is None}
         namesakes = collections.Counter(name for name, _ in counters)
-        for name, category, moment, value, scope, _ in self._view.samples:
+        for name, category, moment, value, scope in self._view.samples:
             kind: TraceEvent = {"ph": "C", "args": {name: value}}
             if scope is not None:
                 kind = {"ph": "i", "s": _SCOPES[scope]}

@@ -118,9 +118,8 @@ def test_pure_python_leaves_out_waits(configure):
         ops.Custom(ops.array([4.0]), op_type="Outer", first=wait_for_a_child)
     body, child, _ = p.events
     assert child.name == "Outer::child"
-    assert all(
-        end <= child.started_at or start >= child.ended_at for start, end in body.stretches()
-    )
+    inner, stretches = child._operation, body._operation.stretches()
+    assert all(end <= inner.started_at or start >= inner.ended_at for start, end in stretches)
     assert body.running <= body.end - body.start - child.running
     drawn = sum(x["dur"] for x in trace_of(p).slices(CUSTOM) if x["name"] == body.name)
     assert drawn == pytest.approx(body.running * 1e6, abs=0.1)

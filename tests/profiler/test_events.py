@@ -2,10 +2,12 @@
 
 import contextlib
 import gc
+import re
 import sys
 import threading
 import time
 import weakref
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -28,6 +30,8 @@ from weftline import ops, profiler
 from weftline.engine import CancelledError, Var, cpu, partition
 from weftline.profiler import recordings
 
+MANUAL = Path(__file__).parents[2] / "docs" / "profiler.md"
+
 
 @in_every_mode
 @on_both_queues
@@ -44,6 +48,18 @@ def test_an_event_says_what_was_pushed_and_when(open_engine, mode, wrap):
     assert f"test_events.py:{line} in test_an_event" in event.pushed_at
     assert before <= event.pushed == event.ready <= event.start <= event.end <= time.monotonic()
     assert event.worker == "MainThread" if mode == "naive" else "weftline" in event.worker
+
+
+def test_an_event_has_only_the_documented_fields_and_is_one_object_in_every_report(engine):
+    x = Var()
+    with profiler.profile() as p:
+        engine.push(nothing, writes=[x])
+        engine.push(nothing, [x])
+    first, second = p.events
+    assert first is p.critical_path()[0] is second.predecessors[0]
+    table = MANUAL.read_text().partition("| field of an event |")[2].partition("\n\n")[0]
+    documented = re.findall(r"\w+", " ".join(re.findall(r"^\| (`.*?) \|", table, re.MULTILINE)))
+    assert sorted(documented) == [name for name in dir(first) if not name.startswith("_")]
 
 
 def test_it_has_what_was_pushed_in_its_block_and_all_that_those_push(engine):

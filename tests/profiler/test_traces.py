@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import threading
 from pathlib import Path
 
@@ -61,9 +62,8 @@ def test_a_parallel_kernel_shows_its_compiling_its_chunks_and_the_tuners_choice(
     parallel, serial = (x["args"]["tuner"] for x in sorted(trace.slices(), key=lambda x: x["ts"]))
     assert parallel.startswith("parallel on 2 threads for 10,000 iterations")
     assert serial.startswith("serial for 10,000 iterations")
-    covered = sorted(i for chunk in p.events[0].chunks for i in chunk.iterations)
-    assert covered == [*range(10_000)]
-    assert len(trace.slices("chunk")) == len(p.events[0].chunks)
+    chunks = (re.findall(r"\d+", x["args"]["iterations"]) for x in trace.slices("chunk"))
+    assert sorted(i for ends in chunks for i in range(*map(int, ends))) == [*range(10_000)]
     assert trace.arrows == [("bump", "bump")]
 
 
