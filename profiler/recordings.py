@@ -144,7 +144,8 @@ class Recording:
             elif kind in (journal.Claimed, journal.Taken, journal.Freed):
                 self._account(entry)
             elif kind is journal.Split:
-                self._dependencies.split(entry.whole, entry.parts)
+                if self._room > 0:  # Or no user of the parts could be recorded.
+                    self._dependencies.split(entry.whole, entry.parts)
             elif kind is journal.Noted:
                 self._annotate(entry)
             else:

@@ -27,7 +27,7 @@ from tests.engine.harness import (
 from tests.engine.outcomes import in_every_mode
 from tests.profiler.reports import names_in, trace_of
 from weftline import ops, profiler
-from weftline.engine import CancelledError, Var, cpu, partition
+from weftline.engine import CancelledError, Var, cpu, partition, vars_of
 from weftline.profiler import recordings
 
 MANUAL = Path(__file__).parents[2] / "docs" / "profiler.md"
@@ -102,6 +102,28 @@ def test_a_tile_comes_after_the_last_users_of_its_array(engine, partitions):
     found = {each.name: "".join(x.name for x in each.predecessors) for each in p.events}
     assert found == {"a": "", "b": "a", "c": "a", "d": "bc", "e": "d", "f": "bc", "g": "ef"}
     assert len(p.critical_path()) >= 4
+
+
+def test_a_graph_that_was_captured_before_a_partition_is_linked_to_the_tiles(engine):
+    x = np.zeros(8)
+    with engine.capture() as graph:
+        engine.push(nothing, writes=[x], name="b")
+    with profiler.profile() as p:
+        partition(x, 4)
+        engine.push(nothing, writes=[x[:4]], name="a")
+        graph.replay()
+        engine.push(nothing, [x[4:]], name="c")
+    assert trace_of(p).arrows == [("a", "b"), ("b", "c")]
+
+
+def test_a_full_recording_keeps_nothing_of_later_partitions(engine):
+    x = np.zeros(8)
+    with profiler.profile(max_events=1) as p:
+        engine.push(nothing)
+        partition(x, 4)
+    assert len(p.events) == 1
+    (tile,) = vars_of(x[:4])
+    assert tile not in p._recording._dependencies._origins
 
 
 def test_waiting_for_dependencies_is_told_from_waiting_for_a_worker(open_engine):
