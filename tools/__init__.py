@@ -1,1 +1,3 @@
 """The `weftline` command."""
+
+__all__: list[str] = []

@@ -1,7 +1,7 @@
 """The `weftline` command: chooses a subcommand, loads that one alone, and runs it.
 
 A subcommand is the module of the same name in this package. It has `add_arguments(parser)`, and
-`run(arguments)`, which returns the exit status.
+`run(arguments)`, which returns the exit status or raises `usage.UsageError`.
 """
 
 import argparse
@@ -10,7 +10,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from weftline.tools import startup
+from weftline.tools import startup, usage
 
 SUBCOMMANDS = {
     "demo": "run three examples, check their results and time them",
@@ -23,19 +23,18 @@ SUBCOMMANDS = {
     "explore": "try every interleaving of the scheduler's threads in small cases",
 }
 
-_BAD_USAGE = 2  # As argparse has it.
-_INTERRUPTED, _PIPE_CLOSED = 130, 141  # As a shell reports SIGINT and SIGPIPE.
+_PIPE_CLOSED = 141  # As a shell reports SIGPIPE.
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     try:
         status = _run(sys.argv[1:] if argv is None else argv)
         sys.stdout.flush()
-    except startup.SettingError as error:
+    except usage.UsageError as error:
         print(f"weftline: {error}", file=sys.stderr)
-        return _BAD_USAGE
+        return usage.BAD_USAGE
     except KeyboardInterrupt:
-        return _INTERRUPTED
+        return usage.INTERRUPTED
     except BrokenPipeError:
         # Python flushes once more at exit, and would complain again.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -44,12 +43,18 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _run(argv: Sequence[str]) -> int:
-    parser = argparse.ArgumentParser(prog="weftline", description="A dataflow engine for Python.")
+    # An abbreviated option that worked today could be made ambiguous by any new one.
+    parser = argparse.ArgumentParser(
+        prog="weftline", description="A dataflow engine for Python.", allow_abbrev=False
+    )
     subparsers = parser.add_subparsers(title="subcommands", dest="subcommand", required=True)
     for name, summary in SUBCOMMANDS.items():
-        subparser = subparsers.add_parser(name, help=summary, description=summary)
+        subparser = subparsers.add_parser(
+            name, help=summary, description=summary, allow_abbrev=False
+        )
         if argv and argv[0] == name:
-            module = importlib.import_module(f"weftline.tools.{name}")
+            with startup.refusing_bad_settings():  # It may import the engine.
+                module = importlib.import_module(f"weftline.tools.{name}")
             module.add_arguments(subparser)
     arguments = parser.parse_args(argv)
     startup.load_engine()

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from weftline.engine import exiting
 from weftline.profiler import whole_runs
+from weftline.tools.usage import UsageError
 
 _DEFAULTS = (Path("profile.html"), Path("profile.json"))
-_BAD_USAGE = 2
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,23 +26,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "(profile.html and profile.json)",
     )
     add("-q", "--quiet", action="store_true", help="do not print the table")
-    add("script", help="a Python file")
-    add("args", nargs=argparse.REMAINDER, help="passed on to the script")
+    # As one argument, or argparse would swallow a "--" that follows the file.
+    add("script", nargs=argparse.PARSER, help="a Python file, and the arguments to give it")
 
 
 def run(arguments: argparse.Namespace) -> int:
+    argv = arguments.script[1:] if arguments.script[0] == "--" else arguments.script
     try:
-        source = Path(arguments.script).read_bytes()
+        source = Path(argv[0]).read_bytes()
         whole_runs.start(
             arguments.output or _DEFAULTS, os.getpid(), prints_table=not arguments.quiet
         )
     except OSError as error:
-        print(f"weftline profile: {error}", file=sys.stderr)
-        return _BAD_USAGE
-    sys.argv = [arguments.script, *arguments.args]
-    sys.path[0] = os.path.dirname(os.path.realpath(arguments.script))
+        raise UsageError(str(error)) from None
+    sys.argv = argv
+    if not sys.flags.safe_path:  # With `-P`, Python put no folder first that this could replace.
+        sys.path[0] = os.path.dirname(os.path.realpath(argv[0]))
     try:
-        _run_as_main(source, os.path.abspath(arguments.script))
+        _run_as_main(source, os.path.abspath(argv[0]))
     except (KeyboardInterrupt, BrokenPipeError):
         # The command catches these, so the exit would seem normal, and run all that is queued.
         exiting.finish(cancel=True)

@@ -74,7 +74,7 @@ def run(arguments: argparse.Namespace) -> int:
 def why_serial(settings: options.Options) -> str | None:
     """What keeps every loop on one thread, if anything does."""
     if settings.mode != "threaded":
-        return "In naive mode every loop runs on the thread that pushed it"
+        return f"In {settings.mode} mode every loop runs on one thread"
     if settings.cores == 1:
         return "There is only one usable core"
     if settings.workers == 1:

@@ -1,6 +1,5 @@
 """The benchmark's method and its command. Nothing here depends on how fast anything runs."""
 
-import argparse
 import json
 import math
 import os
@@ -13,7 +12,7 @@ import pytest
 
 from weftline.engine import Engine, Var
 from weftline.engine.core import sync, tuning
-from weftline.tools import bench, cholesky
+from weftline.tools import cholesky, cli
 from weftline.tools.bench import command, expressions, idle, loops
 from weftline.tools.bench.gate import gate
 from weftline.tools.bench.harness import Case, Missing, Peer, WrongResult, check, measure
@@ -23,9 +22,7 @@ from weftline.tools.bench.rows import ROWS, busy, parallel
 
 
 def run(*words):
-    parser = argparse.ArgumentParser()
-    bench.add_arguments(parser)
-    return bench.run(parser.parse_args([*map(str, words)]))
+    return cli.main(["bench", *map(str, words)])
 
 
 def costing(*costs):

@@ -31,7 +31,7 @@ def test_help_lists_every_subcommand_and_loads_none():
         heavy |= {f"weftline.tools.{name}" for name in cli.SUBCOMMANDS}
         assert not heavy & set(sys.modules)
     """)
-    for name in ("demo", "info", "tune", "bench", "opperf"):
+    for name in cli.SUBCOMMANDS:
         assert name in child.stdout
 
 
@@ -47,7 +47,9 @@ def test_an_interrupt_ends_the_command_quietly(bench):
     assert cli.main(["bench"]) == 130
 
 
-@pytest.mark.parametrize("argv", [[], ["dmeo"], ["info", "extra"], ["demo", "--order", "0"]])
+@pytest.mark.parametrize(
+    "argv", [[], ["dmeo"], ["info", "extra"], ["demo", "--order", "0"], ["bench", "--lis"]]
+)
 def test_bad_arguments_get_the_usage(argv, capsys):
     with pytest.raises(SystemExit, match="2"):
         cli.main(argv)
@@ -56,14 +58,20 @@ def test_bad_arguments_get_the_usage(argv, capsys):
 
 @pytest.mark.parametrize(
     ("subcommand", "name"),
-    [("demo", "WEFTLINE_MODE"), ("info", "WEFTLINE_WORKERS"), ("tune", "WEFTLINE_TUNER")],
+    [
+        ("demo", "WEFTLINE_MODE"),
+        ("info", "WEFTLINE_WORKERS"),
+        ("tune", "WEFTLINE_TUNER"),
+        ("demo", "WEFTLINE_PROFILE"),
+        ("info", "WEFTLINE_PROFILE"),
+    ],
 )
 def test_a_bad_setting_gets_one_line(subcommand, name):
-    environment = os.environ | {name: "bad\nvalue"}
+    environment = os.environ | {name: "bad\n/value"}
     child = subprocess.run([*COMMAND, subcommand], env=environment, capture_output=True, text=True)
     assert child.returncode == 2
     (line,) = child.stderr.splitlines()
-    assert line.startswith(f"weftline: {name} must be")
+    assert line.startswith(f"weftline: {name} must")
     assert not child.stdout
 
 

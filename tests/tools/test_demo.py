@@ -110,7 +110,9 @@ def test_the_demo_leaves_a_report_to_open(tmp_path, capsys):
     assert "invert_lower" in json.loads(zlib.decompress(base64.b64decode(packed)))["strings"]
 
 
-def test_a_report_that_cannot_be_written_stops_the_demo_before_it_starts(tmp_path, capsys):
-    with pytest.raises(SystemExit, match="2"):
-        cli.main([*DEMO, "--report", str(tmp_path / "missing" / "report.html")])
-    assert "cannot write" in capsys.readouterr().err
+@pytest.mark.parametrize("name", ["missing/report.html", "file/report.html", "."])
+def test_a_report_that_cannot_be_written_stops_the_demo_before_it_starts(tmp_path, capsys, name):
+    (tmp_path / "file").touch()
+    assert cli.main([*DEMO, "--report", str(tmp_path / name)]) == 2
+    output, errors = capsys.readouterr()
+    assert not output and "cannot write" in errors

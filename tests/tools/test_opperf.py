@@ -155,6 +155,12 @@ def test_the_command_skips_what_refuses_the_dtype(capsys):
     assert "skipped random.normal" in errors
 
 
+def test_a_run_without_results_leaves_the_earlier_ones(tmp_path):
+    (path := tmp_path / "results.md").write_text("earlier")
+    assert cli.main(["opperf", "random.normal", "--dtype", "int8", "-o", str(path)]) == 2
+    assert path.read_text() == "earlier"
+
+
 def test_the_command_lists_operators(capsys):
     assert cli.main(["opperf", "--list", "random.*"]) == 0
     assert capsys.readouterr().out == "random.normal\nrandom.randint\nrandom.uniform\n"

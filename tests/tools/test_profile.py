@@ -32,11 +32,17 @@ def test_the_script_gets_its_arguments_and_its_output_to_itself():
         engine.push(int, name="step")
         print(__name__, sys.argv)
     """
-    child = profile(script, "script.py", "-o", "--epochs", "3")
-    assert child.stdout == "__main__ ['script.py', '-o', '--epochs', '3']\n"
+    child = profile(script, "script.py", "--", "-o", "--epochs", "3")
+    assert child.stdout == "__main__ ['script.py', '--', '-o', '--epochs', '3']\n"
     assert "Profile Statistics" in child.stderr
     assert Trace("profile.json").names() == ["step"]
     assert "step" in Path("profile.html").read_text()
+
+
+def test_a_safe_path_is_left_as_it_is(monkeypatch, tmp_path):
+    monkeypatch.setenv("PYTHONSAFEPATH", "1")
+    child = profile("import sys; print(sys.path)", "-q", "--", "script.py")
+    assert repr(str(tmp_path)) not in child.stdout
 
 
 def test_each_output_is_of_the_kind_that_its_suffix_says():

@@ -33,6 +33,7 @@ def test_each_body_gets_overheads_at_four_sizes_and_a_break_even(capsys):
     [
         ("WEFTLINE_WORKERS", "1", "only one worker"),
         ("WEFTLINE_MODE", "naive", "In naive mode"),
+        ("WEFTLINE_MODE", "shuffle", "In shuffle mode"),
         ("OMP_NUM_THREADS", "1", "OMP_NUM_THREADS allows"),
     ],
 )

@@ -24,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    """Gives 1 if a row failed, 2 for a bad option and 130 after Ctrl-C. A missed goal gives 0."""
+    """Gives 1 if a row failed, and 130 after Ctrl-C. A missed goal gives 0."""
     from weftline.tools.bench import command
 
     return command.run(arguments)

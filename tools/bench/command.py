@@ -13,6 +13,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
 from weftline import engine
+from weftline.tools import usage
 from weftline.tools.bench import charts, harness, machine, report
 from weftline.tools.bench.results import RowResult, geometric_mean
 from weftline.tools.bench.rig import Rig, Row
@@ -23,15 +24,9 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.list:
         report.show_rows(ROWS)
         return 0
-    try:
-        rows = _select(arguments.only)
-        for path in filter(None, (arguments.json, arguments.chart)):
-            path.open("a").close()  # Earlier figures stay until there are new ones.
-        rig = Rig(quick=arguments.quick, mxnet_python=arguments.mxnet_python)
-    except OSError as error:
-        return _refuse(f"cannot write {error.filename}: {error.strerror}")
-    except ValueError as error:
-        return _refuse(str(error))
+    rows = _select(arguments.only)
+    usage.check_writable(arguments.json, arguments.chart)
+    rig = Rig(quick=arguments.quick, mxnet_python=arguments.mxnet_python)
 
     results: list[RowResult] = []
     interrupted = False
@@ -50,12 +45,7 @@ def run(arguments: argparse.Namespace) -> int:
             arguments.chart.write_text(chart, encoding="utf-8")
     finally:
         report.show_results(results, setting, verbose=arguments.verbose)
-    return 130 if interrupted else int(any(result.error for result in results))
-
-
-def _refuse(message: str) -> int:
-    print(f"weftline bench: {message}", file=sys.stderr)
-    return 2
+    return usage.INTERRUPTED if interrupted else int(any(result.error for result in results))
 
 
 def _select(names: Sequence[str] | None) -> list[Row]:
@@ -64,14 +54,14 @@ def _select(names: Sequence[str] | None) -> list[Row]:
         if name not in known:
             close = difflib.get_close_matches(name, known, n=1)
             hint = f"did you mean {close[0]}?" if close else f"the rows are {', '.join(known)}"
-            raise ValueError(f"there is no row named {name!r}; {hint}")
+            raise usage.UsageError(f"there is no row named {name!r}; {hint}")
     chosen = [known[name] for name in dict.fromkeys(names or known)]
     try:
         if any(row.needs_gpu for row in chosen):
             engine.hooks.card_of(engine.gpu(0))
     except engine.EngineError as error:
         if names:
-            raise ValueError(str(error)) from None
+            raise usage.UsageError(str(error)) from None
         print(f"The GPU's rows are skipped: {error}", file=sys.stderr)
         return [row for row in chosen if not row.needs_gpu]
     return chosen

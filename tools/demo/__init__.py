@@ -1,9 +1,8 @@
 """`weftline demo`: three examples that check their own results. Each is a module here."""
 
 import argparse
-import os
 
-from weftline.tools import output, startup
+from weftline.tools import output, startup, usage
 from weftline.tools.demo.checks import WrongResult
 
 __all__: list[str] = []
@@ -12,16 +11,13 @@ __all__: list[str] = []
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--order",
-        type=_positive,
+        type=usage.whole_number(1),
         default=2000,
         metavar="N",
         help="factorise an N x N matrix (default: %(default)s)",
     )
     parser.add_argument(
-        "--report",
-        type=_writable,
-        metavar="FILE",
-        help="save the profile of a factorisation as this HTML page",
+        "--report", metavar="FILE", help="save the profile of a factorisation as this HTML page"
     )
 
 
@@ -30,6 +26,7 @@ def run(arguments: argparse.Namespace) -> int:
     # Imported here so that the line above times the loading, and `--help` need not wait for it.
     from weftline.tools.demo import broadcast, factorisation, failure
 
+    usage.check_writable(arguments.report)
     output.say(
         f"Loaded the engine in {output.duration(loading)}. The scheduler and the kernels are "
         "compiled on first use, and later runs find them in the cache."
@@ -43,15 +40,3 @@ def run(arguments: argparse.Namespace) -> int:
         return 1
     output.heading("All checks passed.")
     return 0
-
-
-def _positive(text: str) -> int:
-    if not text.isdecimal() or int(text) == 0:
-        raise argparse.ArgumentTypeError(f"expected a whole number, 1 or more, got {text!r}")
-    return int(text)
-
-
-def _writable(text: str) -> str:
-    if not os.access(os.path.dirname(text) or ".", os.W_OK) or os.path.isdir(text):
-        raise argparse.ArgumentTypeError(f"cannot write {text!r}")
-    return text

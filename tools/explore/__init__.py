@@ -7,7 +7,11 @@ together, and `explorer.py` drives it. See docs/verification.md.
 
 import argparse
 
+from weftline.tools import usage
+
 __all__: list[str] = []
+
+_count = usage.whole_number(0, 2**62 - 1)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,14 +29,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--unreached", action="store_true", help="list the core's statements that no schedule ran")
 
 
-def _count(text: str) -> int:
-    if not text.isdecimal() or int(text) >= 2**62:
-        raise argparse.ArgumentTypeError(f"expected a whole number from 0, got {text!r}")
-    return int(text)
-
-
 def run(arguments: argparse.Namespace) -> int:
-    """Gives 1 for a violation or a case that was given up, and 2 for a bad option."""
+    """Gives 1 for a violation or a case that was given up."""
     from weftline.tools.explore import command
 
     return command.run(arguments)

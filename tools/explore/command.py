@@ -1,7 +1,6 @@
 """Explores the chosen cases one after another, and prints what each search found."""
 
 import argparse
-import sys
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -11,6 +10,7 @@ from weftline.tools import output
 from weftline.tools.explore.cases import CASES
 from weftline.tools.explore.explorer import IS_SUPPORTED, Explorer
 from weftline.tools.explore.findings import Outcome, describe
+from weftline.tools.usage import UsageError
 
 _ROW = "{:{width}}  {:>11}  {:>11}  {:>8}  {}"
 
@@ -18,12 +18,12 @@ _ROW = "{:{width}}  {:>11}  {:>11}  {:>8}  {}"
 def run(arguments: argparse.Namespace) -> int:
     names = [*dict.fromkeys(arguments.case or CASES)]
     if unknown := [name for name in names if name not in CASES]:
-        return _refuse(f"there is no case {unknown[0]!r}; the cases are {', '.join(CASES)}")
+        raise UsageError(f"there is no case {unknown[0]!r}; the cases are {', '.join(CASES)}")
     if arguments.list:
         output.facts((name, CASES[name].__doc__ or "") for name in names)
         return 0
     if not IS_SUPPORTED:
-        return _refuse("the explorer runs only on x86-64")
+        raise UsageError("the explorer runs only on x86-64")
 
     explorer, outcomes = Explorer(CASES[name] for name in names), []
     width = max(map(len, [*names, "case"]))
@@ -42,11 +42,6 @@ def run(arguments: argparse.Namespace) -> int:
     violations = sum(outcome.violation is not None for outcome in outcomes)
     print(f"{sum(outcome.schedules for outcome in outcomes)} schedules, {violations} violations")
     return 0 if all(outcome.passed for outcome in outcomes) else 1
-
-
-def _refuse(reason: str) -> int:
-    print(f"weftline explore: {reason}", file=sys.stderr)
-    return 2
 
 
 def _result(outcome: Outcome, bound: int | None) -> str:

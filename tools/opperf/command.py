@@ -1,22 +1,22 @@
 """`weftline opperf`: times the declared operators on their default inputs."""
 
 import argparse
-import contextlib
 import fnmatch
 import re
 import sys
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 from weftline import engine
 from weftline.ops.declaration import Operator, operators
 from weftline.ops.layouts import DType, as_device, as_dtype
+from weftline.tools import usage
 from weftline.tools.opperf import report
 from weftline.tools.opperf.timers import Record
 from weftline.tools.opperf.timing import run_performance_test
 
 _FORMATS = {"md": report.as_markdown, "json": report.as_json}
-_BAD_USAGE = 2
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,11 +27,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--backward", action="store_true", help="time the backward pass together with the forward")
     add("--ctx", type=_explained(_device), default="cpu", help="a device, such as cpu(1) (cpu)")
     add("--dtype", type=_explained(as_dtype), default="float32", help="of the arrays (float32)")
-    add("-f", "--output-format", choices=_FORMATS, default="md", help="(md)")
-    add("-o", "--output-file", help="where to write the results (standard output)")
-    add("-p", "--profiler", choices=("python", "native"), default="python", help="the timer")
-    add("-w", "--warmup", type=_count_from(0), default=10, help="untimed calls (10)")
-    add("-r", "--runs", type=_count_from(1), default=50, help="timed calls (50)")
+    add(
+        "-f",
+        "--output-format",
+        choices=_FORMATS,
+        default="md",
+        help="a Markdown table, or JSON (md)",
+    )
+    add("-o", "--output-file", metavar="FILE", help="where to write the results (standard output)")
+    add(
+        "-p",
+        "--profiler",
+        choices=("python", "native"),
+        default="python",
+        help="the timer (python)",
+    )
+    add("-w", "--warmup", type=usage.whole_number(0), default=10, help="untimed calls (10)")
+    add("-r", "--runs", type=usage.whole_number(1), default=50, help="timed calls (50)")
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -40,16 +52,15 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.list:
         print(*(each.name for each in chosen), sep="\n")
         return 0
-    with contextlib.ExitStack() as stack:
-        try:  # Before the timing, which a bad path would waste.
-            path = arguments.output_file
-            file = stack.enter_context(open(path, "w")) if path else sys.stdout
-        except OSError as error:
-            return _refuse(str(error))
-        results = _measure(chosen, arguments)
-        if not results:
-            return _refuse(f"none of these operators takes {arguments.dtype}")
-        print(_FORMATS[arguments.output_format](results), file=file)
+    usage.check_writable(arguments.output_file)
+    results = _measure(chosen, arguments)
+    if not results:
+        raise usage.UsageError(f"none of these operators takes {arguments.dtype}")
+    text = _FORMATS[arguments.output_format](results)
+    if arguments.output_file:
+        Path(arguments.output_file).write_text(f"{text}\n")
+    else:
+        print(text)
     return 0
 
 
@@ -59,17 +70,11 @@ def _measure(chosen: Sequence[Operator], arguments: argparse.Namespace) -> dict[
     results: dict[str, list[Record]] = {}
     for operator in chosen:
         try:
-            results |= run_performance_test(operator.function, None, arguments.backward, **options)[
-                0
-            ]
+            (result,) = run_performance_test(operator.function, None, arguments.backward, **options)
+            results |= result
         except TypeError as error:
             print(f"weftline opperf: skipped {operator.name}: {error}", file=sys.stderr)
     return results
-
-
-def _refuse(reason: str) -> int:
-    print(f"weftline opperf: {reason}", file=sys.stderr)
-    return _BAD_USAGE
 
 
 def _matching(pattern: str) -> list[str]:
@@ -96,12 +101,3 @@ def _explained(convert: Callable[[str], engine.Device | DType]) -> Callable[[str
             raise argparse.ArgumentTypeError(str(error)) from None
 
     return converted
-
-
-def _count_from(least: int) -> Callable[[str], int]:
-    def count(text: str) -> int:
-        if int(text) < least:
-            raise argparse.ArgumentTypeError(f"must be at least {least}, got {text}")
-        return int(text)
-
-    return count

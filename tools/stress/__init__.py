@@ -8,8 +8,8 @@ This module loads nothing heavy until `run` is called.
 """
 
 import argparse
-import math
-from collections.abc import Callable
+
+from weftline.tools.usage import seconds, whole_number
 
 __all__: list[str] = []
 
@@ -21,15 +21,17 @@ PATIENCE = 20.0
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add(
-        "--seed", type=_integer(0), help="the seed of each scenario's first round (default: random)"
+        "--seed",
+        type=whole_number(0),
+        help="the seed of each scenario's first round (default: random)",
     )
     add(
         "--duration",
-        type=_seconds(0),
+        type=seconds(0),
         metavar="SECONDS",
         help=f"start no round after this long (default: {DURATION:g}, or none with --operators)",
     )
-    add("--operators", type=_integer(1), metavar="N", help="start no round after N operators")
+    add("--operators", type=whole_number(1), metavar="N", help="start no round after N operators")
     add(
         "--scenario",
         nargs="+",
@@ -38,18 +40,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="NAME",
         help=f"any of {', '.join(SCENARIO_NAMES)} (default: all)",
     )
-    add("--workers", type=_integer(1, 256), metavar="N", help="for each pool (default: it varies)")
-    add("--devices", type=_integer(1, 16), default=3, metavar="N", help="at most (default: 3)")
+    add(
+        "--workers",
+        type=whole_number(1, 256),
+        metavar="N",
+        help="for each pool (default: it varies)",
+    )
+    add("--devices", type=whole_number(1, 16), default=3, metavar="N", help="at most (default: 3)")
     add(
         "--patience",
-        type=_seconds(0.1),
+        type=seconds(0.1),
         default=PATIENCE,
         metavar="SECONDS",
         help=f"this long without progress is a hang (default: {PATIENCE:g})",
     )
     add(
         "--reduce-for",
-        type=_seconds(0),
+        type=seconds(0),
         default=60.0,
         metavar="SECONDS",
         help="how long to spend shrinking a program that shows a violation (default: 60)",
@@ -61,29 +68,3 @@ def run(arguments: argparse.Namespace) -> int:
     from weftline.tools.stress import command
 
     return command.run(arguments)
-
-
-def _integer(least: int, most: float = math.inf) -> Callable[[str], int]:
-    wanted = f"of at least {least}" if most == math.inf else f"from {least} to {most}"
-
-    def parse(text: str) -> int:
-        try:
-            if least <= int(text) <= most:
-                return int(text)
-        except ValueError:
-            pass
-        raise argparse.ArgumentTypeError(f"expected a whole number {wanted}, got {text!r}")
-
-    return parse
-
-
-def _seconds(least: float) -> Callable[[str], float]:
-    def parse(text: str) -> float:
-        try:
-            if least <= float(text) < math.inf:
-                return float(text)
-        except ValueError:
-            pass
-        raise argparse.ArgumentTypeError(f"expected at least {least:g} seconds, got {text!r}")
-
-    return parse

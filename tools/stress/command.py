@@ -9,7 +9,7 @@ import time
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
-from weftline.tools import output
+from weftline.tools import output, usage
 from weftline.tools.stress import DURATION, SCENARIO_NAMES, findings, listing, reducer
 from weftline.tools.stress.findings import Finding
 from weftline.tools.stress.generator import Sizes
@@ -32,7 +32,7 @@ def run(arguments: argparse.Namespace) -> int:
     if was_interrupted:
         print("weftline stress: interrupted", file=sys.stderr)
     campaign.report()
-    return 1 if campaign.culprit else 130 if was_interrupted else 0
+    return 1 if campaign.culprit else usage.INTERRUPTED if was_interrupted else 0
 
 
 class Campaign:
@@ -86,10 +86,8 @@ class Campaign:
             self._announce(f"reducing a violation: {reducer.size_of(case):,} statements")
 
         if self._findings:
-            found, limits = (
-                self._findings[0],
-                (self._arguments.patience, self._arguments.reduce_for),
-            )
+            found = self._findings[0]
+            limits = self._arguments.patience, self._arguments.reduce_for
             announce(found.case)
             self._findings.append(findings.shrink(found, supervisor, *limits, announce))
 
