@@ -281,6 +281,13 @@ def test_bad_options_fail_before_anything_is_measured(use_rows, capsys, tmp_path
     assert "did you mean stencil?" in capsys.readouterr().err
 
 
+def test_a_mode_that_the_array_rows_would_run_in_is_reported(use_rows, monkeypatch, capsys):
+    monkeypatch.setenv("WEFTLINE_MODE", "threaded")
+    use_rows(row_of("row", Case("case", lambda: 1)))
+    assert run() == 0
+    assert "WEFTLINE_MODE=threaded" in capsys.readouterr().out
+
+
 def test_list_names_every_row(capsys):
     assert run("--list") == 0
     starts = [line.split(" ")[0] for line in capsys.readouterr().out.splitlines()]

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Self, TypeAlias
 
 from weftline.tools.bench.results import CaseResult, Comparison, Goal, Samples
 
@@ -26,6 +26,10 @@ class Missing:
     """Stands for the rounds of a peer that is not installed."""
 
     reason: str
+
+    @classmethod
+    def package(cls, error: ImportError) -> Self:
+        return cls(f"{error}; the extra weftline[bench] installs it")
 
 
 Entry: TypeAlias = Round | Mapping[str, Round] | Missing

@@ -12,7 +12,7 @@ from weftline.tools.bench.rig import Rig
 
 _PACKAGES = ("weftline", "numpy", "llvmlite", "numba", "numexpr", "dask", "torch")
 _SETTINGS = (
-    *("WEFTLINE_WORKERS", "WEFTLINE_TUNER", "WEFTLINE_CHECK"),
+    *("WEFTLINE_MODE", "WEFTLINE_WORKERS", "WEFTLINE_TUNER", "WEFTLINE_CHECK", "WEFTLINE_PROFILE"),
     *("OMP_NUM_THREADS", "OMP_WAIT_POLICY", "OMP_PROC_BIND", "GOMP_SPINCOUNT"),
     *("NUMBA_NUM_THREADS", "NUMBA_THREADING_LAYER", "MXNET_ENGINE_TYPE"),
     *("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"),

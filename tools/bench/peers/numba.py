@@ -17,7 +17,7 @@ class Numba:
         try:
             self._numba = importlib.import_module("numba")
         except ImportError as error:
-            self.missing = Missing(f"{error}; the extra weftline[bench] installs it")
+            self.missing = Missing.package(error)
 
     def compile(self, function: Callable[..., object], **options: bool) -> Any:
         """Its `prange` becomes Numba's, and the `jit.function` helpers that it calls are compiled.

@@ -59,7 +59,7 @@ def dask_chains(workers: int, chains: int, tasks: int) -> Entry:
     try:
         get = importlib.import_module("dask.threaded").get
     except ImportError as error:
-        return Missing(f"{error}; the extra weftline[bench] installs it")
+        return Missing.package(error)
     steps = tasks // chains
     graph = {
         ("link", chain, step): (_successor, ("link", chain, step - 1) if step else 0)
@@ -88,7 +88,7 @@ def dask_steps(workers: int) -> Callable[[Sequence[Step]], Callable[[], object]]
         get = importlib.import_module("dask.threaded").get
         spec = importlib.import_module("dask.task_spec")
     except ImportError as error:
-        return Missing(f"{error}; the extra weftline[bench] installs it")
+        return Missing.package(error)
 
     def prepare(steps: Sequence[Step]) -> Callable[[], object]:
         graph, writers = {}, dict[int, tuple[str, int]]()

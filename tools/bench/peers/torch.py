@@ -10,6 +10,6 @@ def load(threads: int) -> Library | Missing:
     try:
         torch = importlib.import_module("torch")
     except ImportError as error:
-        return Missing(f"{error}; the extra weftline[bench] installs it")
+        return Missing.package(error)
     torch.set_num_threads(threads)
     return Library(torch, torch.tensor, id)

@@ -80,7 +80,7 @@ def _cases(
     try:
         theirs = importlib.import_module("dask.threaded").get
     except ImportError as error:
-        missing = Missing(f"{error}; the extra weftline[bench] installs it")
+        missing = Missing.package(error)
         yield Case("without Dask", lambda: math.inf, [Peer("Dask", missing, goal)], rounds=1)
         return
     from weftline.engine.dask import get

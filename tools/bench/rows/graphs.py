@@ -72,7 +72,7 @@ def _load_numexpr(threads: int) -> Any:
     try:
         numexpr = importlib.import_module("numexpr")
     except ImportError as error:
-        return Missing(f"{error}; the extra weftline[bench] installs it")
+        return Missing.package(error)
     numexpr.set_num_threads(threads)
     return NUMPY._replace(module=numexpr)
 
