@@ -7,7 +7,7 @@ import weakref
 import numpy as np
 import pytest
 
-from tests.engine.harness import TIMEOUT, Gate, nothing
+from tests.engine.harness import TIMEOUT, Gate, eventually, nothing
 from tests.engine.outcomes import in_every_mode
 from tests.profiler.reports import counts, names_in, sizes_in, trace_of
 from weftline import engine, jit, ops, profiler
@@ -163,4 +163,4 @@ def test_a_profile_does_not_keep_an_instance_alive():
     held = weakref.ref(first)
     del first
     assert len(p.events) == 2
-    assert held() is None
+    assert eventually(lambda: held() is None)  # The janitor may be the one that lets go.

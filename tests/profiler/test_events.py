@@ -17,6 +17,7 @@ from tests.engine.harness import (
     Blocker,
     Gate,
     at_every_size,
+    eventually,
     fail,
     in_thread,
     nothing,
@@ -335,8 +336,12 @@ def test_a_recording_keeps_no_callable_argument_or_result_alive(engine):
     references = [*map(weakref.ref, held)]
     held.clear()
     assert names_in(p) == ["Job", "fail"]
-    gc.collect()
-    assert [each() for each in references] == [None] * 4
+
+    def are_gone():  # The courier or the janitor may be the one that lets go.
+        gc.collect()
+        return all(each() is None for each in references)
+
+    assert eventually(are_gone)
 
 
 @pytest.mark.parametrize("is_read", [True, False])
@@ -360,7 +365,7 @@ def test_references_are_balanced_once_a_profile_is_gone(engine, is_read):
         pass
     before = references()
     record()
-    assert references() == before
+    assert eventually(lambda: references() == before)
     assert survivor.events == []
 
 

@@ -13,6 +13,8 @@ from weftline.tools.demo import broadcast, factorisation, failure
 
 DEMO = ["demo", "--order", "95"]
 
+pytestmark = pytest.mark.usefixtures("configure")  # The demo leaves `workers` fixed.
+
 
 @pytest.fixture(autouse=True)
 def few_runs(monkeypatch):

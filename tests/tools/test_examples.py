@@ -10,7 +10,6 @@ import pytest
 
 from tests.children import run_script
 from tests.engine.harness import Blocker, Gate, eventually
-from tests.ops.conftest import default_engine  # noqa: F401
 from tests.ops.ranks import ROOT, needs_mpi, run_ranks
 from weftline import engine
 from weftline.tools.examples import digits, pipeline, tensors

@@ -1,14 +1,14 @@
 import json
-import time
+import types
 
 import numpy as np
 import pytest
 
-from weftline import engine, ops
+from weftline import engine, ops, profiler
 from weftline.ops import autograd
 from weftline.ops.declaration import operators
 from weftline.tools import cli
-from weftline.tools.opperf import inputs, run_performance_test
+from weftline.tools.opperf import inputs, run_performance_test, timers
 
 SMALL = {"lhs": (4, 3), "rhs": (3,)}
 
@@ -28,17 +28,18 @@ def test_results_have_mxnets_form():
         assert record["inputs"] == case
 
 
-def test_a_plain_function_gets_arrays_by_position_and_its_work_is_timed():
-    calls = []
+def test_a_plain_function_gets_arrays_by_position_and_its_work_is_timed(monkeypatch):
+    calls, clock = [], []
+    monkeypatch.setattr(timers, "time", types.SimpleNamespace(perf_counter=lambda: sum(clock)))
 
-    def nap(x, y, seconds):
+    def tick(x, y, seconds):
         calls.append((x.shape, y.shape, x.dtype.name, x.device))
-        engine.push(time.sleep, args=(seconds,))
+        engine.push(clock.append, args=(seconds,))
 
-    case = {"seconds": 0.005, "rhs": (2,), "lhs": (1,)}
-    (result,) = measure(nap, [case], dtype="float64", ctx=engine.cpu(1), compare_numpy=True)
+    case = {"seconds": 5, "rhs": (2,), "lhs": (1,)}
+    (result,) = measure(tick, [case], dtype="float64", ctx=engine.cpu(1), compare_numpy=True)
     assert calls == [((1,), (2,), "float64", engine.cpu(1))] * 4
-    assert 5 <= result["nap"][0]["avg_time_nap"] < 5000
+    assert result["tick"][0]["avg_time_tick"] == 5000
 
 
 def test_a_deferred_failure_reaches_the_caller():
@@ -68,29 +69,23 @@ def test_the_backward_pass_runs_in_each_timed_call():
 
 
 def test_the_native_timer_tells_the_passes_apart():
-    def nap(x):
-        engine.push(time.sleep, args=(0.005,))
-        return x * x
+    def root(x):
+        return ops.sqrt(x)
 
-    case = {"data": (1000,)}
-    (result,) = run_performance_test(nap, [case], ctx=engine.cpu(1), warmup=1, runs=2)
-    (record,) = result["nap"]
-    forward, backward, memory = (
-        "avg_time_forward_nap",
-        "avg_time_backward_nap",
-        "max_storage_mem_alloc_cpu/1",
-    )
-    assert [*record] == [forward, backward, memory, "inputs"]
-    assert record[forward] >= 5
-    assert record[backward] > 0
-    assert record[memory] >= 8  # The result, and a gradient.
+    with profiler.profile() as p:
+        (result,) = run_performance_test(root, [{"data": (1000,)}], ctx=engine.cpu(1), runs=1)
+    (record,) = result["root"]
+    times = ["avg_time_forward_root", "avg_time_backward_root"]
+    assert [*record] == [*times, "max_storage_mem_alloc_cpu/1", "inputs"]
+    timed = max(at for at, each in enumerate(p.events) if each.name == "sqrt")
+    forward, *backward = (each.running * 1e3 for each in p.events[timed:])
+    assert backward and [record[key] for key in times] == pytest.approx([forward, sum(backward)])
+    assert record["max_storage_mem_alloc_cpu/1"] >= 8  # The result, and a gradient.
 
 
 def test_the_command_has_columns_for_the_native_timer(capsys):
-    assert (
-        cli.main(["opperf", "add", "transpose", "-p", "native", "--backward", "--numpy", "-r1"])
-        == 0
-    )
+    options = ["-p", "native", "--backward", "--numpy", "-r1"]
+    assert cli.main(["opperf", "add", "transpose", *options]) == 0
     heads, _, add, transpose, *_ = capsys.readouterr().out.splitlines()
     assert [each.strip() for each in heads.split("|")[3:6]] == [
         "forward (ms)",

@@ -1,0 +1,1 @@
+from tests.ops.conftest import configure, default_engine  # noqa: F401
