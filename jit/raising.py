@@ -25,7 +25,8 @@ def exception_for(sites: Sequence[FaultSite], fault: Any) -> BaseException:
     traceback = None
     for site in trace:
         if not site.location.filename.startswith(_OUR_FOLDER):
-            traceback = TracebackType(traceback, _frame_at(site.location), -1, site.location.line)
+            # Python takes -1 for no instruction, but tools that search for it, as IPython, hang.
+            traceback = TracebackType(traceback, _frame_at(site.location), 0, site.location.line)
     return _instantiate(trace[0], fault.index, fault.extent).with_traceback(traceback)
 
 

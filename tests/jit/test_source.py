@@ -3,6 +3,7 @@
 import functools
 import importlib
 import os
+import re
 import subprocess
 import sys
 import textwrap
@@ -246,6 +247,20 @@ def test_ipython_cells(tmp_path):
     lines = run_script(script, env={"IPYTHONDIR": str(tmp_path)}).stdout.splitlines()
     assert lines[-7:-3] == ["3.0", "-3.0", "6.0", "7.0"]
     assert lines[-2:] == ["    return x + []", "               ^^"]
+
+
+def test_ipython_shows_where_a_kernel_failed(tmp_path):
+    cell = HEADER + "@jit.kernel\ndef f(x):\n    x[0] = 1\n    return x[7]\nf(bytes_)"
+    script = f"""
+        import numpy as np
+        from IPython.core.interactiveshell import InteractiveShell
+
+        shell = InteractiveShell.instance(colors="nocolor", user_ns={{"bytes_": np.zeros(2, "u1")}})
+        shell.run_cell({cell!r}, store_history=True)
+    """
+    shown = run_script(script, env={"IPYTHONDIR": str(tmp_path)}).stdout
+    assert re.search(r"-> +\d+ +return x\[7\]", shown)
+    assert "IndexError: index 7 is out of bounds" in shown
 
 
 # Edited files
