@@ -210,6 +210,11 @@ class NDArray(_Base):
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NumPyArray:
         if copy is False:
             raise ValueError("NumPy can share an NDArray's memory only through np.from_dlpack")
+        if contexts.recording.get() and self.dtype.kind == "f" and tape.link_of(self) is not None:
+            raise TypeError(
+                "NumPy would lose this array's gradient; use the function of `ops`, "
+                "or pass .asnumpy() or .detach() if a constant is meant"
+            )
         return np.array(self._values(), dtype)
 
     def __dlpack__(

@@ -43,7 +43,8 @@ def backward(
     if len(links) < len(heads):
         raise engine.EngineError(
             "backward: this array has no history; compute it inside `with autograd.record():`, "
-            "from an array that has had attach_grad()"
+            "from an array that has had attach_grad(). Update such an array in place, as in "
+            "`w -= step`, since `w = w - step` makes one that has not"
         )
     with contexts.Setting({contexts.recording: None}):
         trace, gradients = contexts.tracing.get(), [*map(head_gradient, heads, head_grads)]

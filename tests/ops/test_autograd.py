@@ -37,6 +37,17 @@ def assert_refused(result, x, message):
     assert_holds(x.grad, np.full(x.shape, 7))
 
 
+@pytest.mark.parametrize("function", [np.asarray, np.linalg.norm, lambda x: np.dot([x], x)])
+def test_numpy_refuses_to_drop_a_gradient(function):
+    x, expected = leaf(), function(np.array([1.0, 2, 3]))
+    with autograd.record():
+        for tracked in (x, x + 0):
+            with pytest.raises(TypeError, match="would lose this array's gradient"):
+                function(tracked)
+        np.testing.assert_equal(function(x.detach()), expected)
+    np.testing.assert_equal(function(x), expected)
+
+
 @in_every_mode
 @pytest.mark.parametrize(("grad_req", "expected"), [("write", 2), ("add", 4), ("null", 0)])
 def test_grad_req_decides_what_each_backward_does(configure, mode, grad_req, expected):
