@@ -99,6 +99,7 @@ def uniform(
     shape: Any = None,
     dtype: Any = None,
     *,
+    size: Any = None,
     device: Any = None,
     out: NDArray | None = None,
 ) -> NDArray:
@@ -108,7 +109,7 @@ def uniform(
         largest = _LARGEST.get(as_dtype(dtype, getattr(out, "dtype", FLOAT32)).itemsize, math.inf)
         if not (abs(low) <= largest and abs(high) <= largest and abs(high - low) <= largest):
             raise OverflowError(f"random.uniform: the dtype cannot span {low} to {high}")
-    return _uniform(low, high, shape, dtype, device, out=out)
+    return _uniform(low, high, _either(shape, size), dtype, device, out=out)
 
 
 @declare(2, name="_random.uniform", takes_numbers=True)
@@ -133,6 +134,7 @@ def normal(
     shape: Any = None,
     dtype: Any = None,
     *,
+    size: Any = None,
     device: Any = None,
     out: NDArray | None = None,
 ) -> NDArray:
@@ -140,7 +142,7 @@ def normal(
     loc, scale = _as_parameters(loc, scale, device, out)
     if type(scale) is float and scale < 0:
         raise ValueError(f"random.normal: the scale cannot be negative, got {scale}")
-    return _normal(loc, scale, shape, dtype, device, out=out)
+    return _normal(loc, scale, _either(shape, size), dtype, device, out=out)
 
 
 @declare(2, name="_random.normal", takes_numbers=True)
@@ -170,6 +172,7 @@ def randint(
     shape: Any = None,
     dtype: Any = None,
     *,
+    size: Any = None,
     device: Any = None,
     out: NDArray | None = None,
 ) -> NDArray:
@@ -181,7 +184,7 @@ def randint(
         raise ValueError(f"random.randint: low must be less than high, got {low} and {high}")
     if low < least or high - 1 > most:
         raise ValueError(f"random.randint: {low} to {high} is out of bounds for {dtype}")
-    count = high - low
+    count, shape = high - low, _either(shape, size)
     return _randint(wrapped(low), wrapped(count), count >= 2**32, shape, dtype, device, out=out)
 
 
@@ -198,6 +201,12 @@ def _randint(
     result = results.requested(_shape_of([low], shape, out), dtype, dtype, device, out)
     recipe = splitmix.WIDE_INTEGERS if is_wide else splitmix.NARROW_INTEGERS
     return _drawing_step(recipe, result, [low, count], out)
+
+
+def _either(shape: Any, size: Any) -> Any:
+    if shape is not None and size is not None:
+        raise TypeError("`size` is NumPy's name for `shape`; give only one of them")
+    return size if shape is None else shape
 
 
 def _as_bound(value: Any) -> int:

@@ -225,3 +225,10 @@ def test_a_child_can_draw_though_a_draw_was_pending_at_the_fork():
         gate.set()
         assert os.wait()[1] == 0
     """)
+
+
+@pytest.mark.parametrize("draw", [ops.random.uniform, ops.random.normal, ops.random.randint])
+def test_size_is_another_name_for_shape(draw):
+    assert draw(0, 5, size=(2, 3)).shape == (2, 3)
+    with pytest.raises(TypeError, match="give only one"):
+        draw(0, 5, 3, size=3)
