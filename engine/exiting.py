@@ -4,7 +4,7 @@ import contextlib
 import sys
 import time
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from weftline.engine import capturing, compiled, explanations, options, waiting
 from weftline.engine.census import unfinished
@@ -16,6 +16,8 @@ from weftline.engine.naming import counted
 from weftline.jit import memory
 
 _PATIENCE = 2.0  # Seconds with nothing running, after which no `done` is expected any more.
+_SILENCE = 3.0  # Seconds, after which someone at a terminal is told what the exit waits for.
+_NO_STDERR = AttributeError, OSError, ValueError  # There is none, or it is closed.
 
 _NAIVE = options.Options("naive", 1, False, None, None, None, "auto", 1, 1)
 
@@ -99,8 +101,8 @@ class _Watchdog:
 
     def __init__(self) -> None:
         self._progress: object = None
-        self._quiet_since = time.monotonic()
-        self._was_busy = self._has_given_up = False
+        self._began = self._quiet_since = time.monotonic()
+        self._was_busy = self._has_given_up = self._has_spoken = False
 
     def look(self) -> None:
         if self._has_given_up:
@@ -118,6 +120,16 @@ class _Watchdog:
                 self._has_given_up = True
                 raise _Stalled
             self._quiet_since = time.monotonic()
+        if not self._has_spoken and time.monotonic() - self._began >= _SILENCE:
+            self._has_spoken = True
+            _explain_delay(engines)
+
+
+def _explain_delay(engines: Iterable[Engine]) -> None:
+    with contextlib.suppress(*_NO_STDERR):
+        if sys.stderr.isatty() and (count := sum(len(unfinished(x._address)) for x in engines)):
+            what = counted(count, "operator")
+            _say(f"weftline: the exit waits for {what}; Ctrl-C cuts it short\n")
 
 
 def _progress(engine: Engine) -> int:
@@ -166,7 +178,5 @@ def _unreported(engine: Engine) -> Iterator[BaseException]:
 
 
 def _say(text: str) -> None:
-    with contextlib.suppress(
-        AttributeError, OSError, ValueError
-    ):  # There is none, or it is closed.
+    with contextlib.suppress(*_NO_STDERR):
         sys.stderr.write(text)

@@ -300,6 +300,22 @@ def test_ctrl_c_during_the_exit_cancels_the_rest_and_keeps_the_status():
     assert (child.stdout, child.stderr) == ("held\n", "")
 
 
+@pytest.mark.parametrize("is_terminal", [True, False])
+def test_a_long_exit_is_explained_once_and_only_at_a_terminal(is_terminal):
+    child = run(
+        f"""
+        from weftline.engine import exiting
+
+        exiting._SILENCE, sys.stderr.isatty = 0, lambda: {is_terminal}
+        look = exiting._Watchdog.look
+        exiting._Watchdog.look = lambda watchdog: kept.append(look(watchdog))
+        engine.push(int, [hold(lambda: until(lambda: len(kept) > 1))])
+        """
+    )
+    line = "weftline: the exit waits for 2 operators; Ctrl-C cuts it short\n"
+    assert (child.stdout, child.stderr) == ("held\n", line * is_terminal)
+
+
 def test_a_second_ctrl_c_abandons_what_is_running():
     child = run("""
         def for_ever():
