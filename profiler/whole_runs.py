@@ -40,7 +40,11 @@ def start(paths: Sequence[Path], owner: int, *, prints_table: bool = False) -> N
         if os.getpid() != owner and not profile.events:
             return
         lines = [profile.table()] if prints_table and os.getpid() == owner else []
-        savers = {".html": profile.save_html, ".csv": profile.save_memory}
+        savers = {
+            ".html": profile.save_html,
+            ".htm": profile.save_html,
+            ".csv": profile.save_memory,
+        }
         for path in map(own, paths):
             try:
                 savers.get(path.suffix.lower(), profile.save_trace)(path)
@@ -54,6 +58,8 @@ def start(paths: Sequence[Path], owner: int, *, prints_table: bool = False) -> N
                 print(line, file=sys.stderr)
 
     for path in paths:
+        if path.suffix.lower() == ".py":
+            raise PermissionError(f"a profile is not written to a Python file: {path}")
         files.checked(own(path))
     hooks.journal.at_exit.append(report)
     profile.__enter__()

@@ -99,3 +99,10 @@ def test_a_bad_path_gets_one_line_and_nothing_runs(arguments, capsys):
     (line,) = errors.splitlines()
     assert "No such file" in line
     assert (output, os.listdir()) == ("", ["script.py"])
+
+
+def test_a_script_given_as_the_output_is_not_overwritten(capsys):
+    Path("script.py").write_text("pass")
+    assert cli.main(["profile", "-o", "script.py", "script.py"]) == 2
+    assert "not written to a Python file" in capsys.readouterr().err
+    assert Path("script.py").read_text() == "pass"
