@@ -259,6 +259,11 @@ class Engine(_Base):  # type: ignore[misc,valid-type]
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    def __repr__(self) -> str:
+        if self._scheduler.is_closed or self._options is None:
+            return f"<Engine, {'closed' if self._scheduler.is_closed else 'not used yet'}>"
+        return f"<Engine, mode={self._options.mode!r}, workers={self._options.workers}>"
+
     def __reduce__(self) -> NoReturn:
         raise TypeError("an Engine cannot be copied or pickled")
 

@@ -35,6 +35,11 @@ class Profile:
     def __exit__(self, *exception: object) -> None:
         self._recording.turn_off()
 
+    def __repr__(self) -> str:
+        """It does not wait, as the reports do."""
+        state = "recording" if self._recording.is_on else "not recording"
+        return f"<Profile, {state}; see .table(), .summary and .save_html(path)>"
+
     @property
     def events(self) -> list[OperatorEvent]:
         """One for each operator that has ended, in the order of the pushes."""

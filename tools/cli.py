@@ -9,6 +9,7 @@ import importlib
 import os
 import sys
 from collections.abc import Sequence
+from importlib import metadata
 
 from weftline.tools import startup, usage
 
@@ -47,6 +48,7 @@ def _run(argv: Sequence[str]) -> int:
     parser = argparse.ArgumentParser(
         prog="weftline", description="A dataflow engine for Python.", allow_abbrev=False
     )
+    parser.add_argument("--version", action="version", version=metadata.version("weftline"))
     subparsers = parser.add_subparsers(title="subcommands", dest="subcommand", required=True)
     for name, summary in SUBCOMMANDS.items():
         subparser = subparsers.add_parser(

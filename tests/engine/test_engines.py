@@ -190,3 +190,10 @@ def test_the_modules_functions_work_on_one_default_engine():
     """)
     assert child.stdout.split() == ["pushed", "async", "deleted", "MainThread", "4", "3"]
     assert child.stderr == ""
+
+
+def test_its_repr_gives_its_settings_until_it_closes(open_engine):
+    engine = open_engine(mode="threaded", workers=3)
+    assert repr(engine) == "<Engine, mode='threaded', workers=3>"
+    engine.close()
+    assert repr(engine) == "<Engine, closed>"

@@ -381,3 +381,9 @@ def test_profiling_changes_neither_what_runs_nor_what_is_fused():
     with profiler.profile() as p:
         profiled = pushes(ops.compile(lambda x: (x + x) + (x + x)))
     assert pushes(compiled) == profiled == len(p.events) == 1
+
+
+def test_a_profiles_repr_says_whether_it_records():
+    with profiler.profile() as profile:
+        assert repr(profile).startswith("<Profile, recording")
+    assert repr(profile).startswith("<Profile, not recording")

@@ -2,6 +2,7 @@ import os
 import subprocess
 import sys
 import types
+from importlib import metadata
 
 import pytest
 
@@ -37,6 +38,12 @@ def test_help_lists_every_subcommand_and_loads_none():
 
 def test_a_subcommand_gets_its_arguments_and_sets_the_status(bench):
     assert cli.main(["bench", "--status", "7"]) == 7
+
+
+def test_it_prints_its_version(capsys):
+    with pytest.raises(SystemExit, match="0"):
+        cli.main(["--version"])
+    assert capsys.readouterr().out == metadata.version("weftline") + "\n"
 
 
 def test_an_interrupt_ends_the_command_quietly(bench):
