@@ -144,9 +144,9 @@ class ShuffledCrew(Crew):
     """The only one in shuffle mode. `shuffling.py` says when it may start an operator."""
 
     def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
         self.nudges = queue.SimpleQueue[None]()  # A wait has begun or ended.
         self.is_flushing = False  # Pushes have paused, so it runs until its queue is empty.
+        super().__init__(*arguments)  # Last, since any wait can then find it in `by_address`.
 
     def _prepare(self, device: Device) -> bool:
         return False  # It serves every device, so each operator prepares for its own.

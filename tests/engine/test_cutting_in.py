@@ -139,6 +139,16 @@ def test_a_pool_whose_start_is_cut_into_has_exactly_its_threads(cuts_in_with):
         assert set(threading.enumerate()) <= before
 
 
+def test_shuffle_mode_can_be_waited_for_after_its_first_push_is_interrupted():
+    for cut in at_every_line(press_ctrl_c):
+        with engine.Engine(mode="shuffle") as e:
+            with contextlib.suppress(KeyboardInterrupt), cut:
+                e.push(int)
+            e.push(int, writes=[var := engine.Var()])
+            e.wait(var, timeout=TIMEOUT)
+            assert var.version == 1
+
+
 def test_aliases_that_are_registered_inside_one_another_share_a_variable():
     buffers, inner = [], []
 
