@@ -32,6 +32,8 @@ class Pools:
         }
         self._open: dict[tuple[Device, str, bool], Crew] = {}
         self._janitor: dict[int, threading.Thread] = {}
+        # The threads of crews that were sent off. They may outlive the device, and so the crew.
+        self._leaving: dict[int, dict[int, threading.Thread]] = {}
         scheduler.routes = id(self._routes)
 
     def crew_for(self, options: Options, device: object, lane: str, python: bool) -> Crew:
@@ -105,17 +107,21 @@ class Pools:
         """End the threads of queues that were sealed and have drained since."""
         with self.lock:
             self._set_inline([*itertools.filterfalse(drained.__contains__, self._inline)])
+        for key, posts in dict(self._leaving).items():
+            if not any(thread.is_alive() for thread in dict(posts).values()):
+                self._leaving.pop(key, None)
         for crew in drained:
+            self._leaving[id(crew.threads)] = crew.threads
             crew.dismiss()
 
     def dismiss(self, drained: list[Crew], *, janitor_too: bool = False) -> None:
-        """The same, and wait for them."""
+        """The same, and wait for them and for all that were sent off earlier."""
         self.send_off(drained)
         if janitor_too:
             compiled.dismiss_janitor(self._address)
             threads.join_all(self._janitor)
-        for crew in drained:
-            threads.join_all(crew.threads)
+        for posts in dict(self._leaving).values():
+            threads.join_all(posts)
 
 
 def _check(device: object, lane: object) -> Device:

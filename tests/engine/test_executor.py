@@ -5,6 +5,7 @@ import concurrent.futures as standard
 import gc
 import threading
 import weakref
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -215,6 +216,34 @@ def test_a_pool_of_its_own_leaves_nothing_behind(open_engine, mode):
         return watched() is None and engine._pools.crews() == crews
 
     assert eventually(is_clean)
+
+
+def test_closing_the_engine_waits_for_a_thread_that_has_outlived_its_pool(engine):
+    class Connection:
+        def __del__(self):
+            closing.set()
+            may_close.wait(2 * TIMEOUT)
+
+    def has_lost_its_pool():
+        gc.collect()
+        return not any(crew.duty.pool.startswith("own") for crew in engine._pools.crews())
+
+    def join(self, real=threading.Thread.join):
+        if self is thread:
+            may_close.set()
+        real(self, TIMEOUT)
+
+    local, closing, may_close = threading.local(), threading.Event(), threading.Event()
+    with Executor(1, "own", lambda: setattr(local, "held", Connection()), engine=engine) as pool:
+        thread = pool.submit(threading.current_thread).result(TIMEOUT)
+    del pool
+    try:
+        assert closing.wait(TIMEOUT) and eventually(has_lost_its_pool)
+        with mock.patch.object(threading.Thread, "join", join):
+            engine.close()
+        assert not thread.is_alive()
+    finally:
+        may_close.set()
 
 
 def test_a_failure_names_its_worker_after_the_pool_has_gone(engine):
