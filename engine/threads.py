@@ -60,7 +60,8 @@ def remember_names() -> None:
 
 
 def names() -> dict[int, str]:
-    living = {number: x.name for number, each in dict(_threads).items() if (x := each())}
+    found = {number: each() for number, each in dict(_threads).items()}
+    living = {number: thread.name for number, thread in found.items() if thread is not None}
     return dict(_remembered.copy()) | living
 
 

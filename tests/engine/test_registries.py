@@ -49,3 +49,21 @@ def test_threads_that_first_push_while_their_names_are_read_do_not_fail_that():
         """
     )
     assert child.stdout == "True\n"
+
+
+def test_a_thread_that_is_false_still_has_its_name():
+    child = run_script(
+        """
+        import threading
+        from weftline import engine
+
+        class Inbox(threading.Thread):
+            def __len__(self):
+                return 0
+
+        thread = Inbox(target=engine.push, args=[int], name="inbox")
+        thread.start(), thread.join()
+        print("inbox" in engine.hooks.journal.thread_names().values())
+        """
+    )
+    assert child.stdout == "True\n"
