@@ -1,4 +1,4 @@
-"""`sin` and `cos`. Their `near_` forms vectorise, and give the same bits where `is_near`.
+"""`sin`, `cos` and `tan`. Their `near_` forms vectorise, and give the same bits where `is_near`.
 
 Three fused steps subtract a multiple of pi/2 with three times the type's precision, which is enough
 even for the angles that come closest to such a multiple. Unfused, they are exact only for zero.
@@ -31,6 +31,18 @@ def cos(x: Any) -> Any:
 
 
 @function
+def tan(x: Any) -> Any:
+    if IS_FUSED or sizeof(type(x)) == 4:
+        return sin(x) / cos(x)
+    if is_near(x):
+        return near_tan(x)
+    # Unfused, the errors of the reduction, a sine and a cosine would add up to more than 4 ULP.
+    r, quarters = reduce_angle(x)
+    tangent = math.tan(r)
+    return math.copysign(1.0, x) * (-1 / tangent if quarters & 1 else tangent)
+
+
+@function
 def is_near(x: Any) -> bool:
     """NaN counts as near."""
     return not abs(x) > (_FARTHEST32 if sizeof(type(x)) == 4 else _FARTHEST64)
@@ -45,6 +57,11 @@ def near_sin(x: Any) -> Any:
 @function
 def near_cos(x: Any) -> Any:
     return _sine(x, 1)
+
+
+@function
+def near_tan(x: Any) -> Any:
+    return near_sin(x) / near_cos(x)
 
 
 @function

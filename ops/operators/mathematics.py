@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from weftline import jit, ops
+from weftline import ops
 from weftline.jit.lowlevel import select
 from weftline.jit.vectormath import trigonometry
 from weftline.ops.elementwise import elementwise
@@ -61,17 +61,14 @@ def cos(x: Any) -> Any:
     return trigonometry.cos(x)
 
 
-@jit.function
-def _near_tan(x: Any) -> Any:
-    return trigonometry.near_sin(x) / trigonometry.near_cos(x)
-
-
 @elementwise(
-    np.tan, shortcut=(trigonometry.is_near, _near_tan), gradient=[lambda g, y: g * (1 + y * y)]
+    np.tan,
+    shortcut=(trigonometry.is_near, trigonometry.near_tan),
+    gradient=[lambda g, y: g * (1 + y * y)],
 )
 def tan(x: Any) -> Any:
     """The tangent of an angle in radians."""
-    return trigonometry.sin(x) / trigonometry.cos(x)
+    return trigonometry.tan(x)
 
 
 @elementwise(np.tanh, gradient=[lambda g, y: g * ((1 - y) * (1 + y))])
