@@ -1,6 +1,8 @@
 """Rounding, element by element."""
 
+import math
 import operator
+import sys
 from typing import Any
 
 import numpy as np
@@ -39,11 +41,16 @@ def round(a: Layout, decimals: int = 0) -> Step:
     decimals, is_float = operator.index(decimals), a.dtype.kind == "f"
     if decimals >= 0 and not is_float:
         return mapping.copy_step(a, name="round")
-    body, scale = _to_fractions if decimals >= 0 else _to_multiples, float(f"1e{abs(decimals)}")
+    body, scale = _to_fractions if decimals >= 0 else _to_multiples, _power_of_ten(abs(decimals))
     computed = a.native_dtype if is_float else FLOAT64
     formula = mapping.Formula("round", body, [computed, computed], a.native_dtype)
     result, run = mapping.mapping_step(formula, [a, NUMBERS[float]])
     return Step(result, lambda array: run(array, scale))
+
+
+def _power_of_ten(exponent: int) -> float:
+    """Rounded at each factor, as NumPy's is. From 1e25 on, that may not be the nearest float."""
+    return math.prod([10.0] * min(exponent, sys.float_info.max_10_exp + 1), start=1.0)
 
 
 @jit.function

@@ -27,8 +27,11 @@ def reshape(a: Layout, shape: Any) -> Step:
 @declare(1, method=True, gradient=[_reshaped])
 def ravel(a: Layout) -> Step:
     """The elements in C order, along one axis. A view, if they lie in that order with no gaps."""
-    packed = mapping.contiguous_step(a)
-    return chain(packed, reshape_step(packed.result, (a.size,)))
+    strides = _strides_of_view(a, (a.size,))
+    if strides and strides[0] == a.dtype.itemsize:  # In either byte order.
+        return view_step(a.viewed((a.size,), strides))
+    copy = mapping.contiguous_step(a)
+    return chain(copy, reshape_step(copy.result, (a.size,)))
 
 
 def reshape_step(a: Layout, shape: Shape) -> Step:

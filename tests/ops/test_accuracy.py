@@ -58,6 +58,13 @@ def test_the_error_of_tan_is_bounded_over_the_whole_range(dtype):
     assert ulp_errors("tan", x, apply("tan", x)).max() <= 4
 
 
+@pytest.mark.parametrize("decimals", [2, 22, 25, 100, -2, -30])
+def test_round_gives_numpys_bits_at_any_number_of_decimals(dtype, decimals):
+    x = sample("sqrt", dtype, 1000)
+    with np.errstate(all="ignore"):
+        assert_identical(ops.round(x, decimals).asnumpy(), np.round(x, decimals))
+
+
 @every_wave
 def test_waves_are_accurate_beside_every_zero_of_float32(name):
     x = neighbours(np.arange(1, 700_000) * np.pi / 2, np.float32, 0)

@@ -70,8 +70,9 @@ def test_pythons_round_gives_an_array_of_the_same_dtype():
     assert round(ops.array(2**63 - 1)).item() == 2**63 - 1
 
 
-def test_ravel_gives_a_view_only_of_a_contiguous_array():
-    x = ops.zeros((2, 2))
+@pytest.mark.parametrize("dtype", ["<f4", ">f4"])
+def test_ravel_gives_a_view_only_of_a_contiguous_array(dtype):
+    x = ops.from_numpy(np.zeros((2, 2), dtype))
     x.ravel()[1] = 1
     x[:, 0].ravel()[...] = 2
     assert x.tolist() == [[0, 1], [0, 0]]
