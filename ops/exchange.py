@@ -46,7 +46,7 @@ def asarray(obj: Any, dtype: Any = None, device: Device | None = None) -> NDArra
     fits = (
         is_array(obj) and as_dtype(dtype, obj.dtype) == obj.dtype and device in (None, obj.device)
     )
-    return obj if fits else array(obj, dtype, device)  # type: ignore[no-any-return]
+    return obj if fits else array(obj, dtype, device)
 
 
 def copy_in(obj: Any, dtype: Any, device: Device | None, default_float: DType) -> NDArray:
