@@ -188,6 +188,7 @@ def test_type_checkers_are_told_of_exactly_the_python_operators_that_there_are(k
     declared = set(re.findall(r"__\w+__", inspect.getsource(typed_syntax)))
     in_place = {f"__i{name[2:]}" for name in declared}
     containers = {"__getitem__", "__setitem__", "__delitem__", "__contains__", "__index__"}
-    forward = {x for x in vars(operator) if callable(vars(kind).get(x)) and x.startswith("__")}
+    known = [*vars(operator), "__round__"]
+    forward = {x for x in known if callable(vars(kind).get(x)) and x.startswith("__")}
     reflected = {f"__r{name[2:]}" for name in forward} & set(vars(kind))
     assert declared == (forward | reflected) - in_place - containers
