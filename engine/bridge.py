@@ -103,6 +103,7 @@ def _do_nothing() -> None:
 
 def connect() -> None:
     compiled.runtime.known = known_address()
+    compiled.runtime.interned_keywords[:] = [*map(id, Parameters.__annotations__)]
     objects = {
         "var_type": Var,
         "kernel_type": Kernel,

@@ -50,10 +50,12 @@ def is_wrapper(runtime: Runtime, frame: PyObject) -> bool:
     names = py.PyFrame_GetGlobals(frame)
     module = py.PyObject_GetItem(names, runtime.module_name)
     py.Py_DecRef(names)
-    answer = None if module is None else py.PyObject_GetItem(runtime.is_wrapper, module)
+    answer = None if module is None else py.look_up(runtime.is_wrapper, module)
+    if answer is None:
+        answer = None if module is None else py.PyObject_GetItem(runtime.is_wrapper, module)
+        if not py.succeeded(answer):  # That ran `__missing__`.
+            py.PyErr_Clear()
     py.Py_DecRef(module)
-    if not py.succeeded(answer):
-        py.PyErr_Clear()
     return answer is runtime.known.true
 
 

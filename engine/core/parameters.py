@@ -9,7 +9,7 @@ from typing import cast
 
 from weftline.engine.core import callees, drafts, refusals
 from weftline.engine.core.drafts import Draft
-from weftline.engine.core.state import READS, Runtime
+from weftline.engine.core.state import PUSH_PARAMETERS, READS, Runtime
 from weftline.jit import cpython as py
 from weftline.jit import function
 from weftline.jit.cpython import Maybe, PyObject
@@ -59,14 +59,23 @@ def parse(
     if keywords is not None:
         for offset in range(py.PyTuple_Size(keywords)):
             keyword = py.PyTuple_GetItem(keywords, offset)
-            slot = py.look_up(runtime.keywords, keyword)
-            if slot is None:
+            position = position_of(runtime, keyword)
+            if position < 0:
                 return refusals.refuse(runtime, refusals.BAD_KEYWORD, keyword)
-            position = py.as_integer(slot)
             if slots[position] is not None:
                 return refusals.refuse(runtime, refusals.REPEATED_KEYWORD, keyword)
             slots[position] = passed[count + offset]
     return given.fn is not None or refusals.refuse(runtime, refusals.BAD_CALL, None)
+
+
+@function
+def position_of(runtime: Runtime, keyword: PyObject) -> i64:
+    """Or -1. A keyword that is written in a call is interned, so it needs no hashing."""
+    for position in range(PUSH_PARAMETERS):
+        if runtime.interned_keywords[position] is keyword:
+            return position
+    found = py.look_up(runtime.keywords, keyword)
+    return -1 if found is None else py.as_integer(found)
 
 
 @function

@@ -20,7 +20,9 @@ from weftline.jit.cpython import Maybe, PyObject
 from weftline.jit.dispatch import Known
 from weftline.jit.lowlevel import Atomic, Inline, Length, Pointer, Struct, i16, i32, i64, u8
 
+PUSH_PARAMETERS = 11  # The fields of `parameters.Parameters`.
 CACHE_LINE = 64
+LINE_PAIR = 2 * CACHE_LINE  # Intel processors fetch a line together with its neighbour.
 
 # Request.mode
 READS = 1
@@ -311,7 +313,7 @@ class Epoch(Struct):
     drained: Signal
 
 
-class Queue(Struct, align=CACHE_LINE):
+class Queue(Struct, align=LINE_PAIR):
     """The ready operators of one kind in one pool, and the workers that serve them."""
 
     lock: Inline[Lock]  # Guards this cache line. Its atomics are also read without it.
@@ -327,7 +329,7 @@ class Queue(Struct, align=CACHE_LINE):
     launches: Inline[Launches]
 
 
-class Crew(Struct, align=CACHE_LINE):
+class Crew(Struct, align=LINE_PAIR):
     """The part of a queue that rarely changes."""
 
     scheduler: Scheduler
@@ -343,7 +345,7 @@ class Crew(Struct, align=CACHE_LINE):
     is_dismissed: Atomic[u8]
 
 
-class Launches(Struct, align=CACHE_LINE):
+class Launches(Struct, align=LINE_PAIR):
     last_ended: Atomic[i64]  # When a parallel loop, however it ran, last ended in this pool.
     count: Atomic[i64]  # Of those that were shared.
 
@@ -542,6 +544,7 @@ class Runtime(PythonSide):
     collecting_key: object  # Thread-local: set while the thread reclaims operators.
     cancellation_lock: Inline[Lock]
     known: Known
+    interned_keywords: Annotated[Pointer[PyObject], Length(PUSH_PARAMETERS)]  # Of `keywords`.
 
     # Python sets these while a feature may be in use, so that other programs do not pay for it.
     has_groups: bool

@@ -80,17 +80,16 @@ class Bounds(Struct):
 
 
 class Plan(Struct):
-    """How to push one kernel for operands of certain layouts. Constant."""
+    """How to push one kernel for operands of certain layouts. Constant.
 
-    runtime: Runtime
+    Every push changes the reference count in front of it, so what workers read comes last.
+    """
+
     kernel: PyObject
-    settings: object  # A struct that only the kernel knows.
     option_names: PyObject  # Tuples, of the keywords of the push. "args" and "nbytes" come first.
     option_values: PyObject
     layout: PyObject  # Of the result.
     pool: Pool
-    gpu: Gpu | None  # Where the kernel runs.
-    nbytes: i64  # Of the result, or -1 if the kernel leaves gaps in it.
     has_out: bool  # The last operand is the result.
     inputs: i64
     updates: i64  # The kernel also writes so many of its first inputs,
@@ -100,6 +99,11 @@ class Plan(Struct):
     detour: PyObject  # Takes the operands instead if they are out of bounds, or overlap the result.
     owner: PyObject  # Of the result, in a memory profile.
     work: PyObject  # What a trace is told in place of the push. See `steps.Work`.
+
+    runtime: Runtime
+    settings: object  # A struct that only the kernel knows.
+    gpu: Gpu | None  # Where the kernel runs.
+    nbytes: i64  # Of the result, or -1 if the kernel leaves gaps in it.
 
 
 class Slot(Struct):
