@@ -54,6 +54,9 @@ class KernelState(Struct):
 
     variants: Maybe  # A dict from keys to Variants.
     parameters: i64
+    # Set at most once, to an entry that has one argument and no assumptions, and so never goes.
+    lasting_key: i64
+    lasting: Maybe
 
 
 class VariantState(Struct):
@@ -96,8 +99,14 @@ def prepare(known: Known, kernel: PyObject, arguments: PyObject, call: Invocatio
     """Fill in `call`, or set an exception."""
     keys = stack_array(i64, MAX_ARGUMENTS)
     call.variant, call.arguments = None, py.retain(arguments)
-    complete = py.PyTuple_Size(arguments) == cast(KernelState, py.payload_of(kernel)).parameters
-    if not (complete and read_arguments(known, arguments, keys, call)):
+    state = cast(KernelState, py.payload_of(kernel))
+    complete = py.PyTuple_Size(arguments) == state.parameters
+    if complete and read_arguments(known, arguments, keys, call):
+        lasting = state.lasting
+        if lasting is not None and keys[0] == state.lasting_key:
+            call.variant = py.retain(lasting)
+            return True
+    else:
         call.arguments = py.call(known.convert, kernel, arguments)
         py.Py_DecRef(arguments)
         if call.arguments is None:

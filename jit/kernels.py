@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -89,6 +90,9 @@ class Kernel(Compilable, memory.carrier(dispatch.KernelState)):  # type: ignore[
                     observe(variant.name, started)
             arguments.check_writable(self._source, key, variant.writes)
             self._by_key[key] = variant
+            state = memory.payload(dispatch.KernelState, self)
+            if len(types) == 1 and not (state.lasting or variant._assumptions):
+                state.lasting_key, state.lasting = int.from_bytes(key, sys.byteorder), id(variant)
         return variant
 
     def _find_fitting(self, card: object, types: tuple[t.Type, ...], key: bytes) -> Variant | None:
