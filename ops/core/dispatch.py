@@ -3,11 +3,12 @@
 The key has the kind of every argument, which is an array's layout or anything else's type. Then
 come the values of those that are neither operands nor a last keyword `out`, and then the tuple of
 keywords or None. `Operator.resolve` takes every call that has no runner yet, and files one under
-the same key.
+the same key. The key that was found last is tried first, by identity, which saves building one.
 """
 
 from __future__ import annotations
 
+import sys
 from typing import cast
 
 from weftline.jit import cpython as py
@@ -16,6 +17,9 @@ from weftline.jit.cpython import Maybe, PyObject
 from weftline.jit.lowlevel import Pointer, i64, stack_array
 from weftline.ops.core import arrays
 from weftline.ops.core.state import MOST_OPERANDS, Operator, Runtime
+
+_LONGEST_KEY = 4 * MOST_OPERANDS
+_IS_FREE_THREADED = "t" in sys.abiflags
 
 
 @function
@@ -54,20 +58,46 @@ def find_runner(
     operator: Operator, passed: Pointer[PyObject], total: i64, values: i64, keywords: Maybe
 ) -> Maybe:
     """A new reference, or None with no exception."""
-    key, runner, is_plain = py.PyTuple_New(total + values + 1), None, True
+    parts, length = stack_array(PyObject, _LONGEST_KEY), total + values + 1
+    if length > _LONGEST_KEY:
+        return None
+    for position in range(total):
+        parts[position] = kind_of(operator.runtime, passed[position])
+    for position in range(values):
+        parts[total + position] = passed[operator.arity + position]
+    parts[total + values] = keywords or operator.runtime.none
+    if not _IS_FREE_THREADED and is_made_of(operator.last_key, parts, length):
+        return py.retain(cast(PyObject, operator.last_runner))
+    for position in range(values):
+        if is_mixed_tuple(operator.runtime, parts[total + position]):
+            return None
+    return look_up(operator, parts, length)
+
+
+@function
+def is_made_of(key: Maybe, parts: Pointer[PyObject], length: i64) -> bool:
+    if key is None or py.PyTuple_Size(key) != length:
+        return False
+    same = 0
+    while same < length and py.PyTuple_GetItem(key, same) is parts[same]:
+        same += 1
+    return same == length
+
+
+@function
+def look_up(operator: Operator, parts: Pointer[PyObject], length: i64) -> Maybe:
+    key, runner = py.PyTuple_New(length), None
     if key is not None:
-        for position in range(total):
-            kind = kind_of(operator.runtime, passed[position])
-            py.PyTuple_SetItem(key, position, py.retain(kind))
-        for position in range(values):
-            value = passed[operator.arity + position]
-            py.PyTuple_SetItem(key, total + position, py.retain(value))
-            is_plain &= not is_mixed_tuple(operator.runtime, value)
-        py.PyTuple_SetItem(key, total + values, py.retain(keywords or operator.runtime.none))
-        runner = py.PyObject_GetItem(operator.runners, key) if is_plain else None
-    py.Py_DecRef(key)
+        for position in range(length):
+            py.PyTuple_SetItem(key, position, py.retain(parts[position]))
+        runner = py.PyObject_GetItem(operator.runners, key)
     if runner is None:
         py.PyErr_Clear()
+    elif not _IS_FREE_THREADED:  # The GIL keeps the two in step.
+        key, operator.last_key = operator.last_key, key
+        replaced, operator.last_runner = operator.last_runner, py.retain(runner)
+        py.Py_DecRef(replaced)
+    py.Py_DecRef(key)
     return runner
 
 

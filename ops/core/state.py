@@ -134,6 +134,8 @@ class Operator(Struct):
     runtime: Runtime
     arity: i64
     runners: PyObject  # See `dispatch.py`.
+    last_key: Maybe  # These two are counted references.
+    last_runner: Maybe
     resolve: PyObject
     record: PyObject  # Takes every call while autograd is recording.
 

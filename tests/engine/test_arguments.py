@@ -260,3 +260,10 @@ def test_what_has_no_variables_is_refused_everywhere(engine, junk):
         with pytest.raises(TypeError, match=type(junk).__name__):
             verb(junk)
     assert engine.stats()["pushed"] == 0
+
+
+def test_a_keyword_that_was_built_at_run_time_means_the_same(engine):
+    written = Var()
+    engine.push(int, **{"WRITES".lower(): [written]})
+    engine.waitall()
+    assert written.version == 1

@@ -360,3 +360,18 @@ def test_no_path_through_a_call_leaks():
     assert blocks[2] - blocks[0] < 100
     # A leak shows in both spans. A table older than the tracing shows once, if it is rebuilt.
     assert min(memory[1] - memory[0], memory[2] - memory[1]) < 500 * 16
+
+
+def test_the_first_variant_of_a_kernel_of_one_argument_takes_no_other_kind():
+    @jit.kernel
+    def double(x):
+        for i in range(x.shape[0]):
+            x[i] *= 2
+
+    dense, wide, spaced = np.ones(4, "f4"), np.ones(4, "i8"), np.ones(4, "f4")
+    for x in [dense, wide, spaced[::2]] * 2:
+        double(x)
+    assert [x.tolist() for x in (dense, wide, spaced)] == [[4] * 4, [4] * 4, [4, 1, 4, 1]]
+    dense.flags.writeable = False
+    with pytest.raises(ValueError, match="read-only"):
+        double(dense)

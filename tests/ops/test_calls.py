@@ -192,3 +192,11 @@ def test_type_checkers_are_told_of_exactly_the_python_operators_that_there_are(k
     forward = {x for x in known if callable(vars(kind).get(x)) and x.startswith("__")}
     reflected = {f"__r{name[2:]}" for name in forward} & set(vars(kind))
     assert declared == (forward | reflected) - in_place - containers
+
+
+def test_a_run_of_one_call_does_not_capture_the_next():
+    x = ops.array(VALUES)
+    for axis in (0, 0, 0, 1, 1, 1, 0, (0, 1), (0, 1), (0, 1), -1):
+        assert x.sum(axis).tolist() == VALUES.sum(axis).tolist()
+    with pytest.raises(TypeError, match="too many positional arguments"):
+        ops.sum(x, *range(1000))
