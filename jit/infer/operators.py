@@ -3,6 +3,8 @@
 import functools
 import operator
 
+import numpy as np
+
 from weftline.jit import arithmetic, layout
 from weftline.jit import types as t
 from weftline.jit.errors import Refusal
@@ -25,6 +27,9 @@ from weftline.jit.tree import Apply, Const, Expr, integer
 # Operations go by their names in Python's `operator` module.
 _BITWISE = ("and_", "or_", "xor")
 _SHIFTS = ("lshift", "rshift")
+_KINDS_REFUSED = {"invert": "f", "neg": "b"}
+if "?->?" not in np.positive.types:  # Newer versions of NumPy allow it.
+    _KINDS_REFUSED["pos"] = "b"
 _ON_FLOATS = {"floordiv": arithmetic.float_floor_divide, "mod": arithmetic.float_modulo}
 
 
@@ -86,7 +91,7 @@ def unary(operation: str, operand: Expr) -> Expr:
     element = lane(operand)
     if element == t.PY_BOOL:
         operand, element = convert(operand, t.PY_INT), t.PY_INT
-    if element.kind == {"invert": "f", "neg": "b", "pos": "b"}.get(operation):
+    if element.kind == _KINDS_REFUSED.get(operation):
         raise Refusal(f"this operator is not defined for {element}")
     if operation == "pos":
         return operand
