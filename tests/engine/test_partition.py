@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
+from tests.allocations import traced_sizes
 from tests.engine.harness import (
     TIMEOUT,
     Gate,
@@ -398,7 +399,7 @@ def test_partitioning_over_and_over_leaves_memory_flat(engine, kind):
             engine.push(nothing, writes=[made[:9]])
             engine.waitall(TIMEOUT)
         gc.collect()
-        return tracemalloc.get_traced_memory()[0]
+        return sum(traced_sizes())
 
     tracemalloc.start()
     try:

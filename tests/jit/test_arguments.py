@@ -10,6 +10,7 @@ import tracemalloc
 import numpy as np
 import pytest
 
+from tests.allocations import traced_sizes
 from weftline import jit
 
 DTYPES = ["?", "i1", "i2", "i4", "i8", "q", "u1", "u2", "u4", "u8", "Q", "f4", "f8"]
@@ -347,7 +348,7 @@ def test_no_path_through_a_call_leaks():
         clear_attribute_cache()
         variant = copy.bind(array, array)._variant
         watched = (array, frozen, number, holder, refused, empty, copy, identity, variant)
-        sizes = [trace.size for trace in tracemalloc.take_snapshot().traces]
+        sizes = traced_sizes()
         return [*map(sys.getrefcount, watched)], len(sizes), sum(sizes)
 
     tracemalloc.start()
