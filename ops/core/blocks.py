@@ -23,16 +23,21 @@ _LARGEST_TO_LINGER = 2**17
 
 @function
 def create(pool: Pool | None, nbytes: i64, data: Bytes | None) -> Block | None:
-    block = cast(Block | None, py.malloc(sizeof(Block)))
-    if block is not None:
-        block.pool, block.nbytes = pool, nbytes
-        if pool is not None and pool.gpu is None and nbytes <= _LARGEST_AT_ONCE:
-            data = take(block, pool)
-        block.is_journaled.store(0, "relaxed")
-        block.is_uncounted.store(0, "relaxed")
-        block.awaits_replay.store(0, "relaxed")
-        block.users.store(1, "relaxed")
-        block.data.store(data, "relaxed")
+    is_at_once = pool is not None and pool.gpu is None and nbytes <= _LARGEST_AT_ONCE
+    spare = pools.take_spare(cast(Pool, pool), nbytes) if is_at_once else None
+    block = spare or cast(Block | None, py.malloc(sizeof(Block)))
+    if block is None:
+        return None
+    if spare is None:
+        block.data.store(
+            pools.take_new(cast(Pool, pool), nbytes) if is_at_once else data, "relaxed"
+        )
+    block.pool, block.nbytes = pool, nbytes
+    block.was_spare.store(u8(spare is not None), "relaxed")
+    block.is_journaled.store(0, "relaxed")
+    block.is_uncounted.store(0, "relaxed")
+    block.awaits_replay.store(0, "relaxed")
+    block.users.store(1, "relaxed")
     return block
 
 
@@ -48,7 +53,7 @@ def memory_of(block: Block) -> Bytes | None:
     if block.data.load("acquire") is None and block.pool is not None:
         memory = take(block, block.pool)
         if memory is not None and not block.data.compare_exchange(None, memory, "seq_cst"):
-            pools.give_back(block.pool, memory, block.nbytes)
+            pools.discard(block.pool, memory, block.nbytes)
         elif memory is not None and block.is_journaled.load("seq_cst"):
             note_taken(block, block.pool.notebook)
     return block.data.load("acquire")
@@ -56,8 +61,12 @@ def memory_of(block: Block) -> Bytes | None:
 
 @function
 def take(block: Block, pool: Pool) -> Bytes | None:
-    memory, was_spare = pools.take(pool, block.nbytes)
-    block.was_spare.store(u8(was_spare), "relaxed")
+    spare = pools.take_spare(pool, block.nbytes)
+    block.was_spare.store(u8(spare is not None), "relaxed")
+    if spare is None:
+        return pools.take_new(pool, block.nbytes)
+    memory = spare.data.load("relaxed")
+    py.free(spare)
     return memory
 
 
@@ -96,10 +105,15 @@ def use(block: Block) -> Block:
 
 @function
 def let_go(block: Block | None) -> None:
-    if block is not None and block.users.fetch_add(-1, "acq_rel") == 1:
-        memory = block.data.load("relaxed")
-        if block.pool is not None and block.is_journaled.load("relaxed"):
-            block.pool.notebook.freed(block.pool.notebook.engine, cast(i64, block))
-        if block.pool is not None and memory is not None:
-            pools.give_back(block.pool, memory, block.nbytes)
+    # The only user has nobody to race with, and is spared the locked instruction.
+    if block is None or (
+        block.users.load("acquire") > 1 and block.users.fetch_add(-1, "acq_rel") > 1
+    ):
+        return
+    pool = block.pool
+    if pool is not None and block.is_journaled.load("relaxed"):
+        pool.notebook.freed(pool.notebook.engine, cast(i64, block))
+    if pool is not None and block.data.load("relaxed") is not None:
+        pools.give_back(pool, block)
+    else:
         py.free(block)

@@ -1,8 +1,9 @@
-"""A device's memory: a stack of spare pieces for each size, with the system's allocator behind it.
+"""A device's memory: a stack of spare blocks for each size, with the system's allocator behind it.
 
-The piece given back last is taken first, since it is the likeliest to be in a cache. None of this
-needs the GIL, or sets an exception. A GPU's memory comes back only once the card is done with it,
-so any stream may take it next.
+The block given back last is taken first, since it is the likeliest to be in a cache. Spare memory
+is never touched, so it stays in the cache of the worker that wrote it. None of this needs the GIL,
+or sets an exception. A GPU's memory comes back only once the card is done with it, so any stream
+may take it next.
 """
 
 # mypy: disable-error-code="empty-body"
@@ -15,7 +16,7 @@ from typing import cast
 from weftline.jit import cpython as py
 from weftline.jit import function
 from weftline.jit.lowlevel import Pointer, extern, i32, i64, leading_zeros, sizeof, stack_array
-from weftline.ops.core.state import SIZE_CLASSES, Bytes, Pool, Spare
+from weftline.ops.core.state import SIZE_CLASSES, Block, Bytes, Pool
 
 ALIGNMENT = 64
 _HUGE_PAGE = 2**21
@@ -35,30 +36,44 @@ def size_class(nbytes: i64) -> tuple[i64, i64]:
 
 
 @function
-def take(pool: Pool, nbytes: i64) -> tuple[Bytes | None, bool]:
-    """The memory, and whether it was spare."""
+def take_spare(pool: Pool, nbytes: i64) -> Block | None:
+    """Of its fields only `data` is still valid."""
     number, size = size_class(nbytes)
     lock(pool)
     spare = pool.spares[number]
     if spare is not None:
         pool.spares[number] = spare.next
         pool.spare_bytes -= size
+        pool.used_bytes += size
     unlock(pool)
-    memory = allocate(pool, size) if spare is None else unwrap(pool, spare)
+    return spare
+
+
+@function
+def take_new(pool: Pool, nbytes: i64) -> Bytes | None:
+    _, size = size_class(nbytes)
+    memory = allocate(pool, size)
     if memory is None:
         empty_all(pool)
         memory = allocate(pool, size)
     if memory is not None:
-        pool.used_bytes.fetch_add(size, "relaxed")
-    return memory, spare is not None
+        count_used(pool, size)
+    return memory
 
 
 @function
-def unwrap(pool: Pool, spare: Spare) -> Bytes:
-    memory = spare.memory
-    if pool.gpu is not None:
-        py.free(spare)
-    return memory
+def discard(pool: Pool, memory: Bytes, nbytes: i64) -> None:
+    """Return what was taken straight to the system."""
+    _, size = size_class(nbytes)
+    free(pool, memory)
+    count_used(pool, -size)
+
+
+@function
+def count_used(pool: Pool, change: i64) -> None:
+    lock(pool)
+    pool.used_bytes += change
+    unlock(pool)
 
 
 @function
@@ -82,32 +97,27 @@ def allocate(pool: Pool, size: i64) -> Bytes | None:
 
 
 @function
-def give_back(pool: Pool, memory: Bytes, nbytes: i64) -> None:
+def give_back(pool: Pool, block: Block) -> None:
     """A full pool is emptied, so that sizes which a program has stopped using do not linger."""
-    number, size = size_class(nbytes)
-    pool.used_bytes.fetch_add(-size, "relaxed")
-    spare: Spare | None = None
-    if size <= pool.most_spare_bytes:
-        spare = cast(
-            Spare | None, memory if pool.gpu is None else cast(Bytes, py.malloc(sizeof(Spare)))
-        )
-    if spare is None:
-        free(pool, memory)
+    number, size = size_class(block.nbytes)
+    if size > pool.most_spare_bytes:
+        discard(pool, cast(Bytes, block.data.load("relaxed")), block.nbytes)
+        py.free(block)
         return
-    spare.memory = memory
     lock(pool)
     while pool.spare_bytes + size > pool.most_spare_bytes:
         unlock(pool)
         empty(pool)
         lock(pool)
-    spare.next, pool.spares[number] = pool.spares[number], spare
+    block.next, pool.spares[number] = pool.spares[number], block
+    pool.used_bytes -= size
     pool.spare_bytes += size
     unlock(pool)
 
 
 @function
 def empty(pool: Pool) -> None:
-    spares = cast(Pointer[Spare | None], stack_array(object, SIZE_CLASSES))
+    spares = cast(Pointer[Block | None], stack_array(object, SIZE_CLASSES))
     lock(pool)
     py.memcpy(spares, pool.spares, SIZE_CLASSES * sizeof(object))
     py.memset(pool.spares, 0, SIZE_CLASSES * sizeof(object))
@@ -117,7 +127,8 @@ def empty(pool: Pool) -> None:
         spare = spares[number]
         while spare is not None:
             done, spare = spare, spare.next
-            free(pool, unwrap(pool, done))
+            free(pool, cast(Bytes, done.data.load("relaxed")))
+            py.free(done)
 
 
 @function

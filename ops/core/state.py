@@ -20,13 +20,6 @@ SIZE_CLASSES = 192
 Bytes: TypeAlias = Pointer[u8]
 
 
-class Spare(Struct):
-    """Memory that is waiting to be reused. On the host this lies at its start."""
-
-    next: Spare | None
-    memory: Bytes
-
-
 class Notebook(Struct):
     """The way into the engine's journal."""
 
@@ -39,11 +32,11 @@ class Notebook(Struct):
 class Pool(Struct, align=64):
     """One device's memory. See `pool.py`."""
 
-    is_locked: Atomic[i32]  # Guards the next two.
+    is_locked: Atomic[i32]  # Guards the next three.
+    used_bytes: i64
     spare_bytes: i64
-    spares: Annotated[Pointer[Spare | None], Length(SIZE_CLASSES)]
+    spares: Annotated[Pointer[Block | None], Length(SIZE_CLASSES)]
     most_spare_bytes: i64
-    used_bytes: Atomic[i64]
     gpu: Gpu | None
     sibling: Pool  # Python joins the pools that draw on the host's memory in a ring.
     device: PyObject
@@ -57,6 +50,7 @@ class Block(Struct):
     data: Atomic[Bytes | None]
     nbytes: i64
     pool: Pool | None  # None for memory that a NumPy array owns.
+    next: Block | None  # While it is spare.
     is_uncounted: Atomic[u8]  # No push made it, so the first that reads it answers for its bytes.
     awaits_replay: Atomic[u8]  # It is the result of a captured push, which has not run yet.
     is_journaled: Atomic[u8]
