@@ -26,6 +26,7 @@ from weftline.jit.lowlevel import (
     extern,
     i32,
     i64,
+    prefetch,
     sizeof,
     u8,
 )
@@ -37,6 +38,7 @@ _SHEETS = 64
 _NUMBERS, _FIELDS = 3, 7  # The second is of the tuple that Python gets, before the objects.
 _MOST_SPARE = 8  # Huge pages. New memory costs more than all else that an entry needs.
 _FIRST_PAGE, _HUGE_PAGE = 2**16, 2**21
+_LOOK_AHEAD = 512  # Bytes. A page is cold, and the next lock would wait for a store that missed.
 _USE_HUGE_PAGES = getattr(mmap, "MADV_HUGEPAGE", 0)  # Small ones would fault every few entries.
 
 
@@ -100,6 +102,7 @@ def begin(
         return None
     entry = cast(Entry, cast(Pointer[u8], page) + page.used)
     page.used += size
+    prefetch(cast(Pointer[u8], entry) + _LOOK_AHEAD)
     entry.form, entry.thread = form, i32(thread)
     entry.time, entry.subject = sync.now(), subject
     for position in range(numbers):

@@ -10,12 +10,7 @@ from typing import cast
 
 from weftline.engine.core import entries, operators, origins, sync
 from weftline.engine.core.entries import Journal
-from weftline.engine.core.state import (
-    READS,
-    WRITES,
-    Operator,
-    Runtime,
-)
+from weftline.engine.core.state import READS, WRITES, Operator, Runtime
 from weftline.jit import cpython as py
 from weftline.jit import function
 from weftline.jit.cpython import Maybe, PyObject
@@ -70,8 +65,8 @@ def title_of(runtime: Runtime, operator: Operator) -> Maybe:
 def note_push(operator: Operator, title: PyObject) -> None:
     """Before it can run."""
     runtime = operator.queue.crew.scheduler.runtime
-    journal, reads = cast(Journal, runtime.journal), count_variables(operator, READS)
-    objects = _BEFORE_VARIABLES + reads + count_variables(operator, WRITES)
+    journal, (reads, writes) = cast(Journal, runtime.journal), count_variables(operator)
+    objects = _BEFORE_VARIABLES + reads + writes
     packed = operator.lane | operators.is_asynchronous(operator) << 2 | reads << 3
     packed |= i64(operator.origin.offset) << 32
     number, parent = number_of(operator), running_number(runtime)
@@ -81,26 +76,31 @@ def note_push(operator: Operator, title: PyObject) -> None:
         entries.keep(entry, 0, title)
         entries.keep(entry, 1, operator.origin.code)
         entries.keep(entry, 2, operator.origin.device)
-        keep_variables(entry, _BEFORE_VARIABLES, operator, READS)
-        keep_variables(entry, _BEFORE_VARIABLES + reads, operator, WRITES)
+        keep_variables(entry, operator, reads)
         entries.end(journal, entry)
 
 
 @function
-def count_variables(operator: Operator, mode: i64) -> i64:
-    count = 0
+def count_variables(operator: Operator) -> tuple[i64, i64]:
+    """Those that it reads, and those that it writes."""
+    reads = writes = 0
     for position in range(operator.request_count):
-        count += operators.requests_of(operator)[position].mode & mode != 0
-    return count
+        mode = operators.requests_of(operator)[position].mode
+        reads, writes = reads + (mode & READS != 0), writes + (mode & WRITES != 0)
+    return reads, writes
 
 
 @function
-def keep_variables(entry: entries.Entry, place: i64, operator: Operator, mode: i64) -> None:
+def keep_variables(entry: entries.Entry, operator: Operator, reads: i64) -> None:
+    next_read, next_write = _BEFORE_VARIABLES, _BEFORE_VARIABLES + reads
     for position in range(operator.request_count):
         request = operators.requests_of(operator)[position]
-        if request.mode & mode:
-            entries.keep(entry, place, py.carrier_of(request.variable))
-            place += 1
+        if request.mode & READS:
+            entries.keep(entry, next_read, py.carrier_of(request.variable))
+            next_read += 1
+        if request.mode & WRITES:
+            entries.keep(entry, next_write, py.carrier_of(request.variable))
+            next_write += 1
 
 
 @function

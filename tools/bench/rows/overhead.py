@@ -222,7 +222,7 @@ def profiling(rig: Rig) -> Cases:
         operators = _operators(rig) // chains * chains
         plain = _chains(rig, kernels.empty.bind(), chains, operators)
         added = functools.partial(_added_by_profile, plain, operators)
-        yield Case(f"added, {label}", added, limit=100e-9)
+        yield Case(f"added, {label}", added, limit=100e-9, rounds=21)
 
 
 def _added_by_profile(plain: Round, operators: int) -> float:
