@@ -167,4 +167,4 @@ def pass_over(package: str) -> None:
         raise TypeError(f"expected the name of a package, got {type(package).__name__}")
     wrappers.packages.append(package)
     wrappers.clear()
-    compiled.runtime.has_wrappers = True
+    compiled.runtime.wrappers += 1

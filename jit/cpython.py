@@ -8,12 +8,14 @@ layout of an object. All but the C library's and the `PyThread_*` ones need the 
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from typing import TypeAlias, cast
 
 from weftline.jit.markers import function
 from weftline.jit.vocabulary import Pointer, Struct, extern, f64, i32, i64, stack_array, u8
 
+IS_FREE_THREADED = "t" in sys.abiflags
 OBJECT_HEADER = object.__basicsize__
 Free: TypeAlias = Callable[[object], None]
 _FREE_SLOT = 74  # Py_tp_free

@@ -189,8 +189,6 @@ def read_argument(known: Known, argument: PyObject, call: Invocation) -> i64:
         kind = PYTHON_INT if overflow[0] == 0 else UNREADABLE
     elif type_ is known.bool_type:
         kind, word[0] = PYTHON_BOOL, i64(argument is known.true)
-    elif py.PyType_IsSubtype(type_, known.numpy_scalar_type):
-        return read_buffer(argument, NUMPY_SCALAR, call)
     elif type_ is known.device_array_type:
         held = cast(DeviceArrayState, py.payload_of(argument))
         kind = (
@@ -200,7 +198,8 @@ def read_argument(known: Known, argument: PyObject, call: Invocation) -> i64:
     else:
         key = py.look_up(known.passed_as, type_)
         if key is None:
-            return UNREADABLE
+            is_scalar = py.PyType_IsSubtype(type_, known.numpy_scalar_type)
+            return read_buffer(argument, NUMPY_SCALAR, call) if is_scalar else UNREADABLE
         kind, word[0] = py.as_integer(key), cast(i64, py.payload_of(argument))
     call.words += 1
     return kind

@@ -10,13 +10,11 @@ A function here that gives False has set an exception, since signal handlers run
 
 from __future__ import annotations
 
-import sys
-
 from weftline.engine.core.state import Runtime, Scheduler
 from weftline.jit import cpython as py
 from weftline.jit import function
 
-_IS_NEEDED = "t" in sys.abiflags
+_IS_NEEDED = py.IS_FREE_THREADED
 
 
 @function

@@ -15,9 +15,12 @@ def note(runtime: Runtime, origin: Origin, is_wrapped: bool) -> bool:
     """`is_wrapped` says that the caller is the engine's own. If False, an exception is set."""
     frame = py.PyEval_GetFrame()
     if frame is not None:
-        if is_wrapped or runtime.has_wrappers:
+        code = py.PyFrame_GetCode(frame)
+        if (is_wrapped or runtime.wrappers) and not is_last_caller(runtime, code):
+            py.Py_DecRef(code)
             frame = outside_wrappers(runtime, frame)
-        origin.code, origin.offset = py.PyFrame_GetCode(frame), py.PyFrame_GetLasti(frame)
+            code = py.PyFrame_GetCode(frame)
+        origin.code, origin.offset = code, py.PyFrame_GetLasti(frame)
     origin.thread = number_thread(runtime)
     return origin.thread != 0 and (not runtime.has_scopes or put_in_scope(runtime, origin))
 
@@ -34,7 +37,7 @@ def number_thread(runtime: Runtime) -> i32:
 @function
 def outside_wrappers(runtime: Runtime, innermost: PyObject) -> PyObject:
     """The first frame that is not of a package to pass over. With none, the innermost."""
-    frame = innermost
+    frame, wrappers = innermost, runtime.wrappers
     while is_wrapper(runtime, frame):
         outer = py.PyFrame_GetBack(frame)
         if outer is None:
@@ -42,7 +45,17 @@ def outside_wrappers(runtime: Runtime, innermost: PyObject) -> PyObject:
             return innermost
         py.Py_DecRef(outer)  # It is running, so it stays.
         frame = outer
+    if not py.IS_FREE_THREADED:
+        replaced, runtime.last_caller = runtime.last_caller, py.PyFrame_GetCode(frame)
+        runtime.wrappers_then = wrappers
+        py.Py_DecRef(replaced)
     return frame
+
+
+@function
+def is_last_caller(runtime: Runtime, code: PyObject) -> bool:
+    """Most pushes come from the same function as the last, which is known to be no wrapper."""
+    return code is runtime.last_caller and runtime.wrappers == runtime.wrappers_then
 
 
 @function
@@ -50,10 +63,13 @@ def is_wrapper(runtime: Runtime, frame: PyObject) -> bool:
     names = py.PyFrame_GetGlobals(frame)
     module = py.PyObject_GetItem(names, runtime.module_name)
     py.Py_DecRef(names)
-    answer = None if module is None else py.look_up(runtime.is_wrapper, module)
+    if module is None:
+        py.PyErr_Clear()
+        return False
+    answer = py.look_up(runtime.is_wrapper, module)
     if answer is None:
-        answer = None if module is None else py.PyObject_GetItem(runtime.is_wrapper, module)
-        if not py.succeeded(answer):  # That ran `__missing__`.
+        answer = py.PyObject_GetItem(runtime.is_wrapper, module)  # This runs `__missing__`.
+        if not py.succeeded(answer):
             py.PyErr_Clear()
     py.Py_DecRef(module)
     return answer is runtime.known.true

@@ -6,7 +6,6 @@ emptied by pushers now and then, by every wait, and by a janitor thread if neith
 
 from __future__ import annotations
 
-import sys
 from typing import cast
 
 from weftline.engine.core import arena, backlog, contexts, leftovers, operators, sync
@@ -36,7 +35,6 @@ _WATCHING, _PARKED, _DISMISSED = range(3)
 
 COLLECT_EVERY = 64  # Operators. Collecting takes a cache line from the kernels' workers.
 
-_IS_FREE_THREADED = "t" in sys.abiflags
 _JANITOR_DELAY = 20 * MILLISECOND
 _PATIENCE = 200 * MILLISECOND  # For another reclaimer, which may be in a finalizer that blocks.
 _SLABS_KEPT_WHILE_BUSY = 64
@@ -135,7 +133,7 @@ def collect_some(admission: Admission, first: Operator) -> Operator | None:
 @function
 def outwait_census(scheduler: Scheduler) -> None:
     """One may have seen an operator just before it ENDED, and be about to use its objects."""
-    if _IS_FREE_THREADED:  # Otherwise it holds the GIL throughout.
+    if py.IS_FREE_THREADED:  # Otherwise it holds the GIL throughout.
         sync.acquire(scheduler.admission.lock)
         sync.release(scheduler.admission.lock)
 

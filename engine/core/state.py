@@ -545,13 +545,15 @@ class Runtime(PythonSide):
     cancellation_lock: Inline[Lock]
     known: Known
     interned_keywords: Annotated[Pointer[PyObject], Length(PUSH_PARAMETERS)]  # Of `keywords`.
+    last_caller: Maybe  # A code object. The GIL guards these two; without one they stay unset.
+    wrappers_then: i64
 
     # Python sets these while a feature may be in use, so that other programs do not pay for it.
     has_groups: bool
     has_captures: bool
     has_scopes: bool
     has_listeners: bool
-    has_wrappers: bool  # Other packages than this one are in `is_wrapper`.
+    wrappers: i64  # How many packages other than this one are in `is_wrapper`.
     is_cancelling: bool  # At exit. See `refusals.is_spared`.
     journal: Journal | None  # From when it is first turned on.
     layout: i64  # Changes when arrays get other variables.

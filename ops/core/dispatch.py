@@ -8,7 +8,6 @@ the same key. The key that was found last is tried first, by identity, which sav
 
 from __future__ import annotations
 
-import sys
 from typing import cast
 
 from weftline.jit import cpython as py
@@ -19,7 +18,6 @@ from weftline.ops.core import arrays
 from weftline.ops.core.state import MOST_OPERANDS, Operator, Runtime
 
 _LONGEST_KEY = 4 * MOST_OPERANDS
-_IS_FREE_THREADED = "t" in sys.abiflags
 
 
 @function
@@ -66,7 +64,7 @@ def find_runner(
     for position in range(values):
         parts[total + position] = passed[operator.arity + position]
     parts[total + values] = keywords or operator.runtime.none
-    if not _IS_FREE_THREADED and is_made_of(operator.last_key, parts, length):
+    if not py.IS_FREE_THREADED and is_made_of(operator.last_key, parts, length):
         return py.retain(cast(PyObject, operator.last_runner))
     for position in range(values):
         if is_mixed_tuple(operator.runtime, parts[total + position]):
@@ -93,7 +91,7 @@ def look_up(operator: Operator, parts: Pointer[PyObject], length: i64) -> Maybe:
         runner = py.PyObject_GetItem(operator.runners, key)
     if runner is None:
         py.PyErr_Clear()
-    elif not _IS_FREE_THREADED:  # The GIL keeps the two in step.
+    elif not py.IS_FREE_THREADED:  # The GIL keeps the two in step.
         key, operator.last_key = operator.last_key, key
         replaced, operator.last_runner = operator.last_runner, py.retain(runner)
         py.Py_DecRef(replaced)

@@ -9,7 +9,7 @@ from weftline.jit import function
 from weftline.jit.cpython import Maybe, PyObject
 from weftline.jit.lowlevel import Inline, Pointer, bitcast, i32, i64, sizeof, stack_array
 from weftline.ops.core import arrays, blocks, dispatch
-from weftline.ops.core.state import OWN_SLOTS, Array, Bounds, Bytes, Plan, Runtime, Slot, Task
+from weftline.ops.core.state import OWN_SLOTS, Array, Bounds, Bytes, Plan, Slot, Task
 
 _MOST_OPTIONS = 8
 _MOST_BYTES = 2**48  # That a push may declare.
@@ -118,10 +118,8 @@ def fill(task: Task, result: Array, operands: Pointer[PyObject]) -> bool:
             place_number(slot, py.as_integer(operand))
     is_partial = plan.nbytes != result.block.nbytes  # The rest of the block must have a value.
     unread = count_unread(plan, operands)
-    task.reads = holders_of(
-        runtime, operands + unread, plan.inputs - unread, result if is_partial else None
-    )
-    task.writes = holders_of(runtime, operands, plan.updates, result)
+    task.reads = holders_of(task, operands, unread, plan.inputs, result if is_partial else None)
+    task.writes = holders_of(task, operands, 0, plan.updates, result)
     return task.reads is not None and task.writes is not None
 
 
@@ -137,21 +135,21 @@ def count_unread(plan: Plan, operands: Pointer[PyObject]) -> i64:
 
 @function
 def holders_of(
-    runtime: Runtime, operands: Pointer[PyObject], count: i64, also: Array | None
+    task: Task, operands: Pointer[PyObject], start: i64, stop: i64, also: Array | None
 ) -> Maybe:
-    """Of the arrays among some operands, and of one more. A single Var needs no tuple."""
+    """Of the arrays among a range of the inputs, and of one more. A single Var needs no tuple."""
     found, last = i64(also is not None), also
-    for position in range(count):
-        if py.type_of(operands[position]) is runtime.array_type:
+    for position in range(start, stop):
+        if task.slots[1 + position].block is not None:
             found, last = found + 1, arrays.state_of(operands[position])
-    if found == 1 and last is not None and py.type_of(last.holder) is runtime.var_type:
+    if found == 1 and last is not None and py.type_of(last.holder) is task.plan.runtime.var_type:
         return py.retain(last.holder)
     holders = py.untracked(py.PyTuple_New(found))
     if holders is not None:
         if also is not None:
             py.PyTuple_SetItem(holders, 0, py.retain(also.holder))
-        for position in range(count):
-            if py.type_of(operands[position]) is runtime.array_type:
+        for position in range(start, stop):
+            if task.slots[1 + position].block is not None:
                 found -= 1
                 holder = arrays.state_of(operands[position]).holder
                 py.PyTuple_SetItem(holders, found, py.retain(holder))
