@@ -90,6 +90,7 @@ class _TypeSpec(ctypes.Structure):
     )
 
 
+@functools.cache
 def python_function(name: str, result: Any, *parameters: Any) -> Any:
     """One of CPython's functions, typed without touching the prototypes that others share."""
     return ctypes.PYFUNCTYPE(result, *parameters)((name, ctypes.pythonapi))

@@ -6,7 +6,7 @@ from weftline.engine.core import operators
 from weftline.engine.core.state import Origin, Runtime
 from weftline.jit import cpython as py
 from weftline.jit import function
-from weftline.jit.cpython import PyObject
+from weftline.jit.cpython import IS_FREE_THREADED, PyObject
 from weftline.jit.lowlevel import i32
 
 
@@ -45,7 +45,7 @@ def outside_wrappers(runtime: Runtime, innermost: PyObject) -> PyObject:
             return innermost
         py.Py_DecRef(outer)  # It is running, so it stays.
         frame = outer
-    if not py.IS_FREE_THREADED:
+    if not IS_FREE_THREADED:
         replaced, runtime.last_caller = runtime.last_caller, py.PyFrame_GetCode(frame)
         runtime.wrappers_then = wrappers
         py.Py_DecRef(replaced)

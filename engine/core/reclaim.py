@@ -28,7 +28,7 @@ from weftline.engine.core.state import (
 from weftline.engine.core.sync import MILLISECOND
 from weftline.jit import cpython as py
 from weftline.jit import function
-from weftline.jit.cpython import Maybe
+from weftline.jit.cpython import IS_FREE_THREADED, Maybe
 from weftline.jit.lowlevel import i64, prefetch
 
 _WATCHING, _PARKED, _DISMISSED = range(3)
@@ -133,7 +133,7 @@ def collect_some(admission: Admission, first: Operator) -> Operator | None:
 @function
 def outwait_census(scheduler: Scheduler) -> None:
     """One may have seen an operator just before it ENDED, and be about to use its objects."""
-    if py.IS_FREE_THREADED:  # Otherwise it holds the GIL throughout.
+    if IS_FREE_THREADED:  # Otherwise it holds the GIL throughout.
         sync.acquire(scheduler.admission.lock)
         sync.release(scheduler.admission.lock)
 

@@ -546,15 +546,15 @@ class Runtime(PythonSide):
     known: Known
     interned_keywords: Annotated[Pointer[PyObject], Length(PUSH_PARAMETERS)]  # Of `keywords`.
     last_caller: Maybe  # A code object. The GIL guards these two; without one they stay unset.
-    wrappers_then: i64
+    wrappers_then: i64  # `wrappers`, when that code was found to be none of them.
 
     # Python sets these while a feature may be in use, so that other programs do not pay for it.
     has_groups: bool
     has_captures: bool
     has_scopes: bool
     has_listeners: bool
-    wrappers: i64  # How many packages other than this one are in `is_wrapper`.
     is_cancelling: bool  # At exit. See `refusals.is_spared`.
+    wrappers: i64  # How many packages other than this one are in `is_wrapper`.
     journal: Journal | None  # From when it is first turned on.
     layout: i64  # Changes when arrays get other variables.
     foreign_threads: Atomic[i64]  # How many have been numbered.

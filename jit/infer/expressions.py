@@ -197,11 +197,7 @@ class Expressions:
         if isinstance(target, Compilable):
             return site.call(target, *arguments, **keywords)
         if rule is not None:
-            try:
-                inspect.signature(rule).bind(site, *arguments, **keywords)
-            except TypeError as error:
-                raise Refusal(f"{ast.unparse(node.func)}(): {error}") from None
-            return rule(site, *arguments, **keywords)
+            return _apply_rule(rule, site, node, arguments, keywords)
         if isinstance(target, Extern):
             callee = primitives.extern_pointer(target)
         if isinstance(callee.type, t.Signature) and not keywords:
@@ -246,3 +242,20 @@ def _scalar_type(spelling: object) -> t.Scalar | None:
         if isinstance(type_ := type_of(spelling), t.Scalar):
             return type_
     return None
+
+
+def _apply_rule(
+    rule: Callable[..., Expr],
+    site: Site,
+    node: ast.Call,
+    arguments: Sequence[Expr],
+    keywords: dict[str, Expr],
+) -> Expr:
+    try:
+        return rule(site, *arguments, **keywords)
+    except TypeError:
+        try:  # Only now, since a signature takes longer to work out than most rules do to run.
+            inspect.signature(rule).bind(site, *arguments, **keywords)
+        except TypeError as error:
+            raise Refusal(f"{ast.unparse(node.func)}(): {error}") from None
+        raise

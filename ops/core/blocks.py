@@ -29,9 +29,8 @@ def create(pool: Pool | None, nbytes: i64, data: Bytes | None) -> Block | None:
     if block is None:
         return None
     if spare is None:
-        block.data.store(
-            pools.take_new(cast(Pool, pool), nbytes) if is_at_once else data, "relaxed"
-        )
+        data = pools.take_new(cast(Pool, pool), nbytes) if is_at_once else data
+        block.data.store(data, "relaxed")
     block.pool, block.nbytes = pool, nbytes
     block.was_spare.store(u8(spare is not None), "relaxed")
     block.is_journaled.store(0, "relaxed")
@@ -104,11 +103,14 @@ def use(block: Block) -> Block:
 
 
 @function
+def was_last_user(block: Block) -> bool:
+    """Leave it. An only user has nobody to race with, and is spared the locked instruction."""
+    return block.users.load("acquire") == 1 or block.users.fetch_add(-1, "acq_rel") == 1
+
+
+@function
 def let_go(block: Block | None) -> None:
-    # The only user has nobody to race with, and is spared the locked instruction.
-    if block is None or (
-        block.users.load("acquire") > 1 and block.users.fetch_add(-1, "acq_rel") > 1
-    ):
+    if block is None or not was_last_user(block):
         return
     pool = block.pool
     if pool is not None and block.is_journaled.load("relaxed"):

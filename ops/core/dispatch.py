@@ -12,7 +12,7 @@ from typing import cast
 
 from weftline.jit import cpython as py
 from weftline.jit import function
-from weftline.jit.cpython import Maybe, PyObject
+from weftline.jit.cpython import IS_FREE_THREADED, Maybe, PyObject
 from weftline.jit.lowlevel import Pointer, i64, stack_array
 from weftline.ops.core import arrays
 from weftline.ops.core.state import MOST_OPERANDS, Operator, Runtime
@@ -64,7 +64,7 @@ def find_runner(
     for position in range(values):
         parts[total + position] = passed[operator.arity + position]
     parts[total + values] = keywords or operator.runtime.none
-    if not py.IS_FREE_THREADED and is_made_of(operator.last_key, parts, length):
+    if not IS_FREE_THREADED and is_made_of(operator.last_key, parts, length):
         return py.retain(cast(PyObject, operator.last_runner))
     for position in range(values):
         if is_mixed_tuple(operator.runtime, parts[total + position]):
@@ -91,7 +91,7 @@ def look_up(operator: Operator, parts: Pointer[PyObject], length: i64) -> Maybe:
         runner = py.PyObject_GetItem(operator.runners, key)
     if runner is None:
         py.PyErr_Clear()
-    elif not py.IS_FREE_THREADED:  # The GIL keeps the two in step.
+    elif not IS_FREE_THREADED:  # The GIL keeps the two in step.
         key, operator.last_key = operator.last_key, key
         replaced, operator.last_runner = operator.last_runner, py.retain(runner)
         py.Py_DecRef(replaced)

@@ -204,8 +204,12 @@ def test_pushed_at_passes_over_a_package_and_not_one_whose_name_only_begins_alik
         engine.hooks.pass_over("layer")
         for name in ("layer", "layer.inner", "layers"):
             pushed_at(module(name))
+        latest = module("late")
+        pushed_at(latest)
+        engine.hooks.pass_over("late")
+        pushed_at(latest)
     """)
-    assert child.stdout.split() == ["push", "pushed_at", "pushed_at", "push"]
+    assert child.stdout.split() == ["push", "pushed_at", "pushed_at", *["push"] * 2, "pushed_at"]
 
 
 @pytest.mark.parametrize(

@@ -51,6 +51,6 @@ CONSTANTS: dict[tuple[ModuleType, str], object] = {
     (forkjoin, "MAX_THREADS"): 4,
     (parking, "_LOOKS_BETWEEN_YIELDS"): 1,
     (placement, "_IS_LINUX"): False,  # The simulated machine has no cores to move between.
-    (reclaim, "_IS_FREE_THREADED"): True,
+    (reclaim, "IS_FREE_THREADED"): True,
     (leftovers, "_IS_NEEDED"): False,  # The simulated objects have no reference counts.
 }

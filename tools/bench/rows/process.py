@@ -51,7 +51,7 @@ def start_up(rig: Rig) -> Cases:
         return float(output_of(sys.executable, "-P", "-c", _IMPORTS, env=bytecode)) - started
 
     peer = Peer("numpy + llvmlite", imports, within(2))
-    yield Case("warm cache", first_result, [peer], rounds=7)
+    yield Case("warm cache", first_result, [peer], rounds=21)
     yield Case("cold cache", lambda: first_result(is_cold=True), limit=3, rounds=3, warms_up=False)
 
 
@@ -86,4 +86,4 @@ def first_call(rig: Rig) -> Cases:
     calls = ("add", "exp", "sum 1", "sum 0", "argmax 1", "argmax 0", "softmax 1")
     for call in rig.size(calls, quick=calls[:1]):
         rounds = functools.partial(take_round, call)
-        yield Case(call.replace(" ", ", axis "), rounds, limit=0.1, rounds=3, warms_up=False)
+        yield Case(call.replace(" ", ", axis "), rounds, limit=0.1, rounds=7, warms_up=False)
