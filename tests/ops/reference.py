@@ -11,6 +11,13 @@ from weftline import engine, ops
 _ERRORS = (TypeError, ValueError, IndexError, OverflowError)
 
 
+def numpy_dot(a, b):
+    """`np.dot`, without the case that NumPy 2.6 deprecates: a `b` of more than two axes."""
+    if np.ndim(a) and np.ndim(b) > 2:
+        return np.tensordot(a, b, axes=(-1, -2))
+    return np.dot(a, b)
+
+
 def same_bits(got, expected, exact=None):
     """Any NaN is as good as another."""
     same_numbers(got, expected)

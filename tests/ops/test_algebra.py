@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from tests.children import run_script
+from tests.ops.reference import numpy_dot
 from weftline import engine, ops
 from weftline.ops import blas
 
@@ -69,7 +70,8 @@ LAYOUTS = {
 
 def check(name, a, b, *rest):
     ours = getattr(ops, name)(ops.from_numpy(a), ops.from_numpy(b), *rest).asnumpy()
-    np.testing.assert_array_equal(ours, np.asarray(getattr(np, name)(a, b, *rest)), strict=True)
+    reference = numpy_dot if name == "dot" else getattr(np, name)
+    np.testing.assert_array_equal(ours, np.asarray(reference(a, b, *rest)), strict=True)
 
 
 def pushes_of(function, *arguments, **options):
