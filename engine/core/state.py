@@ -545,7 +545,8 @@ class Runtime(PythonSide):
     cancellation_lock: Inline[Lock]
     known: Known
     interned_keywords: Annotated[Pointer[PyObject], Length(PUSH_PARAMETERS)]  # Of `keywords`.
-    last_caller: Maybe  # A code object. The GIL guards these two; without one they stay unset.
+    last_caller: Maybe  # A code object. The GIL guards these three; without one they stay unset.
+    last_globals: i64  # The address of the globals that it ran in.
     wrappers_then: i64  # `wrappers`, when that code was found to be none of them.
 
     # Python sets these while a feature may be in use, so that other programs do not pay for it.

@@ -187,11 +187,13 @@ def test_pushed_at_passes_over_a_package_and_not_one_whose_name_only_begins_alik
     child = run_script("""
         from weftline import engine
 
+        source = "def push(): engine.push_async(lambda done: done(OSError()))"
+        code, modules = compile(source, "shared.py", "exec"), []
+
         def module(name):
-            names = {"__name__": name, "engine": engine}
-            source = "def push(): engine.push_async(lambda done: done(OSError()))"
-            exec(compile(source, f"{name}.py", "exec"), names)
-            return names["push"]
+            modules.append({"__name__": name, "engine": engine})
+            exec(code, modules[-1])
+            return modules[-1]["push"]
 
         def pushed_at(push):
             push()
@@ -202,14 +204,42 @@ def test_pushed_at_passes_over_a_package_and_not_one_whose_name_only_begins_alik
 
         pushed_at(module("layer.inner"))
         engine.hooks.pass_over("layer")
-        for name in ("layer", "layer.inner", "layers"):
+        for name in ("layer", "layers", "layer.inner"):
             pushed_at(module(name))
         latest = module("late")
         pushed_at(latest)
         engine.hooks.pass_over("late")
         pushed_at(latest)
     """)
-    assert child.stdout.split() == ["push", "pushed_at", "pushed_at", *["push"] * 2, "pushed_at"]
+    assert child.stdout.split() == ["push", "pushed_at"] * 3
+
+
+def test_a_push_that_could_not_tell_a_wrapper_does_not_mislead_later_ones():
+    child = run_script("""
+        from weftline import engine
+        from weftline.engine import naming
+
+        class Unreadable:
+            def __format__(self, spec):
+                raise MemoryError
+
+        layer = {"__name__": "layer", "engine": engine}
+        exec("def push(): engine.push_async(lambda done: done(OSError()))", layer)
+
+        def user():
+            layer["push"]()
+            try:
+                engine.waitall(20)
+            except engine.OperatorError as error:
+                print(str(error).split()[-1])
+
+        engine.hooks.pass_over("layer")
+        naming.wrappers.packages.insert(0, Unreadable())
+        user()
+        del naming.wrappers.packages[0]
+        user()
+    """)
+    assert child.stdout.split() == ["push", "user"]
 
 
 @pytest.mark.parametrize(
