@@ -71,6 +71,17 @@ def _convert(source: Source, position: int, argument: Any) -> object:
     )
 
 
+def check_outside_engine(name: str, arguments: Sequence[object]) -> None:
+    """A direct call waits for nothing, so it would race with the operators on such an argument."""
+    for argument in arguments:
+        if hasattr(argument, "__engine_var__"):
+            raise TypeError(
+                f"kernel {name}() runs outside the engine when it is called, so it cannot take "
+                f"this {type(argument).__name__}, whose values may still be on their way. "
+                "Give it to engine.push, or to engine.submit for its result"
+            )
+
+
 def array_behind(holder: Any) -> Any:
     """A NumPy array, or a DeviceArray."""
     array = holder.__engine_array__()

@@ -44,6 +44,7 @@ class Known(Struct):
     device_array_type: PyObject
     passed_as: PyObject  # {a class of carriers: the key for a pointer to its struct}
     convert: PyObject  # (kernel, arguments) -> arguments that can be read
+    check_call: PyObject  # (kernel, arguments) raises if only a push may take them
     specialise: PyObject  # (kernel, arguments, key) -> Variant
     conclude: PyObject  # (variant, a context's bytes) -> the result, or raises the fault
     refuse_call: PyObject  # (variant) raises, since it is for a GPU
@@ -255,7 +256,9 @@ def call_kernel(owner: PyObject, passed: Pointer[PyObject], count: i64) -> Maybe
     known, call = cast(Known, py.payload_of(owner)), stack(Invocation)
     call.frame = stack_array(i64, MAX_WORDS)
     result = None
-    if prepare(known, passed[0], passed[1], call):
+    if prepare(known, passed[0], passed[1], call) and (
+        call.arguments is passed[1] or py.succeeded(py.call(known.check_call, passed[0], passed[1]))
+    ):
         result = run(known, cast(PyObject, call.variant), call.frame)
     release(call)
     return result

@@ -76,6 +76,9 @@ class Kernel(Compilable, memory.carrier(dispatch.KernelState)):  # type: ignore[
             args = arguments.in_order(self._source, args, {}, hint)
         return arguments.convert(self._source, args)
 
+    def _check_call(self, args: tuple[object, ...]) -> None:
+        arguments.check_outside_engine(self._source.name, args)
+
     def _specialise(self, args: tuple[object, ...], key: bytes) -> Variant:
         types = arguments.types_of(self._source, args, key)
         card = self._card or arguments.card_of(self._source, key)
@@ -124,6 +127,8 @@ class BoundKernel(memory.carrier(dispatch.BoundState)):  # type: ignore[misc]
     def __call__(self) -> Any:
         if not hasattr(self, "_frame"):
             raise TypeError(_NOT_BOUND)
+        if self._converted is not self._given:
+            arguments.check_outside_engine(self._variant.name, self._given)
         return _native().call_bound(self)
 
     def __reduce__(self) -> NoReturn:
@@ -197,6 +202,7 @@ def _known() -> object:
         "device_array_type": gpus.DeviceArray,
         "passed_as": arguments.passed_as,
         "convert": Kernel._convert,
+        "check_call": Kernel._check_call,
         "specialise": Kernel._specialise,
         "conclude": Variant.conclude,
         "refuse_call": Variant.refuse_call,

@@ -135,6 +135,16 @@ def test_an_array_is_an_argument_of_a_callable_or_a_kernel(size):
     assert seen == [(np.ndarray, -2 * size)]
 
 
+def test_a_direct_call_of_a_kernel_refuses_an_array_since_it_would_not_wait():
+    x, total = ops.array([1]), np.zeros(1, np.int64)
+    bound = add_into.bind(x, total)
+    for call in (bound, lambda: add_into(x, total), lambda: add_into(total, x)):
+        with pytest.raises(TypeError, match=r"add_into\(\) runs outside the engine.* NDArray"):
+            call()
+    engine.submit(bound).result(TIMEOUT)
+    assert (total[0], x.item()) == (1, 1)
+
+
 def test_an_array_stands_for_its_variable_in_reads_and_writes():
     x, log = ops.array([1]), []
     gate = Gate(engine, writes=[x[:0]])
