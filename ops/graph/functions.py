@@ -35,7 +35,7 @@ def compile(fn: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
     """
     if not callable(fn):
         raise TypeError(f"compile takes a function, got {type(fn).__name__}")
-    name = getattr(fn, "__name__", type(fn).__name__)
+    name = _name_of(fn)
     variants: dict[object, _Variant] = {}
 
     @functools.wraps(fn)
@@ -76,8 +76,20 @@ def _positional_outline(count: int) -> trees.Outline:
 
 
 def _call(fn: Callable[..., Any], outline: trees.Outline, arrays: Sequence[NDArray]) -> Any:
+    """It gets copies of the caller's containers, so a change to one would be lost."""
     args, kwargs = trees.filled(outline, iter(arrays))
-    return fn(*args, **kwargs)
+    result = fn(*args, **kwargs)
+    after = trees.outline_of((args, kwargs), _ARRAYS, held := list[Any]())
+    if after != outline or not all(map(operator.is_, held, arrays)):
+        raise engine.EngineError(
+            f"{_name_of(fn)} changed a list or dict among its arguments, which a compiled function "
+            "cannot do. Return the new values, or write into an array: p[key][...] = value"
+        )
+    return result
+
+
+def _name_of(fn: Callable[..., Any]) -> str:
+    return getattr(fn, "__name__", type(fn).__name__)
 
 
 def _read_only_copy(given: Any) -> NDArray:

@@ -28,7 +28,8 @@ Result = TypeVar("Result")
 
 _LEAKED = (
     "this array has no values: it stood in for one while a graph was traced. "
-    "Return it from the compiled function, in a tuple, list or dict if need be"
+    "Return it from the compiled function, in a tuple, list or dict if need be. "
+    "To keep a value between calls, write it into an array made outside: state[...] = value"
 )
 
 

@@ -221,6 +221,33 @@ def test_a_stand_in_is_of_no_use_afterwards(use):
         use(leaked[0])
 
 
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda state: state.update(w=state["w"] - 1),
+        lambda state: state.update(steps=state["steps"] + 1),
+        lambda state: state["layers"].append(state["w"]),
+        lambda state: state["layers"].reverse(),
+        lambda state: state.pop("w"),
+    ],
+)
+def test_a_change_to_a_container_is_refused_since_the_caller_would_not_see_it(change):
+    state = {"w": ops.ones(2), "steps": 0, "layers": [ops.ones(2), ops.ones(2)]}
+    with pytest.raises(engine.EngineError, match="changed a list or dict"):
+        ops.compile(change)(state)
+
+
+def test_an_array_in_a_container_may_be_updated_in_place():
+    @ops.compile
+    def step(state):
+        state["w"] -= state["rate"]
+
+    state = {"w": ops.ones(2), "rate": 0.5}
+    step(state)
+    step(state)
+    assert_holds(state["w"], [0, 0])
+
+
 def test_a_trace_that_raises_has_changed_nothing():
     x = ops.ones(2)
     with pytest.raises(ValueError, match="broadcast"):
