@@ -210,7 +210,7 @@ class NDArray(_Base):
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NumPyArray:
         if copy is False:
             raise ValueError("NumPy can share an NDArray's memory only through np.from_dlpack")
-        if contexts.recording.get() and self.dtype.kind == "f" and tape.link_of(self) is not None:
+        if self._has_gradient_to_lose():
             raise TypeError(
                 "NumPy would lose this array's gradient; use the function of `ops`, "
                 "or pass .asnumpy() or .detach() if a constant is meant"
@@ -239,6 +239,11 @@ class NDArray(_Base):
 
     def __engine_array__(self) -> NumPyArray | DeviceArray:
         engine.vars_of(self)  # Which refuses an array of a trace.
+        if self._has_gradient_to_lose():
+            raise TypeError(
+                "a kernel or callable would lose this array's gradient; write a custom operator, "
+                "or pass .detach() if a constant is meant"
+            )
         if self._lacks_replay():
             raise engine.EngineError(NOT_REPLAYED)
         return (exchange.device_view if self._layout.is_on_gpu else exchange.numpy_view)(self)
@@ -261,6 +266,10 @@ class NDArray(_Base):
             copied = contexts.unrecorded(self._copied, self.dtype, engine.cpu(0))
             return copied._values()
         return exchange.numpy_view(self)
+
+    def _has_gradient_to_lose(self) -> bool:
+        is_recording = contexts.recording.get() is not None
+        return is_recording and self.dtype.kind == "f" and tape.link_of(self) is not None
 
     def _lacks_replay(self) -> bool:
         """Whether it was made in a capture, and nothing that is pending will give it a value."""

@@ -48,6 +48,16 @@ def test_numpy_refuses_to_drop_a_gradient(function):
     np.testing.assert_equal(function(x), expected)
 
 
+def test_a_push_refuses_to_drop_a_gradient():
+    x = leaf()
+    with autograd.record():
+        for tracked in (x, x + 0):
+            with pytest.raises(TypeError, match="would lose this array's gradient"):
+                engine.push(np.sum, args=(tracked,))
+        assert engine.submit(np.sum, args=(x.detach(),)).result(TIMEOUT) == 6
+    assert engine.submit(np.sum, args=(x,)).result(TIMEOUT) == 6
+
+
 @in_every_mode
 @pytest.mark.parametrize(("grad_req", "expected"), [("write", 2), ("add", 4), ("null", 0)])
 def test_grad_req_decides_what_each_backward_does(configure, mode, grad_req, expected):
