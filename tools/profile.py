@@ -32,8 +32,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     argv = arguments.script[1:] if arguments.script[0] == "--" else arguments.script
+    path = os.path.abspath(argv[0])
     try:
-        source = Path(argv[0]).read_bytes()
+        # First, so that a script which cannot start leaves the last report as it is.
+        code = compile(Path(argv[0]).read_bytes(), path, "exec", dont_inherit=True)
         whole_runs.start(
             arguments.output or _DEFAULTS, os.getpid(), prints_table=not arguments.quiet
         )
@@ -43,7 +45,7 @@ def run(arguments: argparse.Namespace) -> int:
     if not sys.flags.safe_path:  # With `-P`, Python put no folder first that this could replace.
         sys.path[0] = os.path.dirname(os.path.realpath(argv[0]))
     try:
-        _run_as_main(source, os.path.abspath(argv[0]))
+        _run_as_main(code)
     except (KeyboardInterrupt, BrokenPipeError):
         # The command catches these, so the exit would seem normal, and run all that is queued.
         exiting.finish(cancel=True)
@@ -51,8 +53,8 @@ def run(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _run_as_main(source: bytes, path: str) -> None:
+def _run_as_main(code: types.CodeType) -> None:
     """Unlike with `runpy`, it stays `__main__` for its threads and exit handlers, as for pickle."""
     sys.modules["__main__"] = main = types.ModuleType("__main__")
-    vars(main).update(__file__=path, __builtins__=builtins)
-    exec(compile(source, path, "exec", dont_inherit=True), vars(main))
+    vars(main).update(__file__=code.co_filename, __builtins__=builtins)
+    exec(code, vars(main))

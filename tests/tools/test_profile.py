@@ -61,6 +61,12 @@ def test_the_report_is_written_and_the_status_kept_however_the_script_ends(endin
     assert Trace("profile.json").names() == ["int"]
 
 
+def test_a_script_that_does_not_compile_leaves_the_last_report():
+    Path("profile.json").write_text("earlier")
+    assert "SyntaxError" in profile("def", status=1).stderr
+    assert Path("profile.json").read_text() == "earlier"
+
+
 def test_an_interrupt_cancels_what_is_queued():
     script = """
         def for_ever():
