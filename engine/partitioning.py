@@ -92,7 +92,8 @@ def _try_to_partition(array: Array, grid: Grid, extents: Sequence[int], is_retry
 def _checked_array(array: object) -> Array:
     if getattr(array, "__engine_var__", None) is not None:
         raise TypeError(
-            f"cannot partition a {type(array).__name__}: its __engine_var__ decides its variables"
+            f"cannot partition this {type(array).__name__}: its __engine_var__ decides its "
+            "variables. Tiles are for NumPy arrays"
         )
     if not isinstance(array, np.ndarray) and not hasattr(array, "__engine_array__"):
         raise TypeError(f"expected a NumPy array to partition, got {type(array).__name__}")

@@ -176,7 +176,7 @@ def axes_of(a: Layout, axis: Any) -> Shape:
     """Of what a caller gave as `axis=` for a reduction."""
     if axis is None or (a.ndim == 0 and not isinstance(axis, tuple) and axis in (0, -1)):
         return tuple(range(a.ndim))
-    return np.lib.array_utils.normalize_axis_tuple(axis, a.ndim)
+    return np.lib.array_utils.normalize_axis_tuple(as_integers(axis), a.ndim)
 
 
 def as_device(given: object) -> Device:

@@ -38,7 +38,7 @@ class Profile:
     def __repr__(self) -> str:
         """It does not wait, as the reports do."""
         state = "recording" if self._recording.is_on else "not recording"
-        return f"<Profile, {state}; see .table(), .summary and .save_html(path)>"
+        return f"<Profile, {state}; see .table(), .summary() and .save_html(path)>"
 
     @property
     def events(self) -> list[OperatorEvent]:

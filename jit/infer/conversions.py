@@ -106,7 +106,9 @@ def static(value: Expr, wanted: str) -> Any:
 def scalar(value: Expr) -> t.Scalar:
     if isinstance(value.type, t.Scalar):
         return value.type
-    hint = "; loop over its elements" if isinstance(value.type, t.Array) else ""
+    hint = ""
+    if isinstance(value.type, t.Array):
+        hint = "; loop over its elements" if value.type.ndim else "; take its element with [()]"
     raise Refusal(f"expected a number, got {describe(value)}{hint}")
 
 
@@ -175,7 +177,8 @@ def _convert_items(value: Expr, target: t.Tuple, each: Callable[[Expr, t.Type], 
 def as_index(value: Expr) -> Expr:
     """An integer as Python's `int`, for a subscript or the bounds of a range."""
     if not scalar(value).is_integer:
-        raise Refusal(f"expected an integer, got {value.type}")
+        hint = "; divide with //, or convert with int()" if scalar(value).kind == "f" else ""
+        raise Refusal(f"expected an integer, got {value.type}{hint}")
     highest = 2**63 - 1  # Past this a uint64 would turn negative, and count from the end.
     if isinstance(value, Const):
         return Const(t.PY_INT, min(value.value, highest))

@@ -121,6 +121,7 @@ y = «x.shape < m.shape» → == and !=
 y = «x if n else m» → no common type
 y = «n or None» → no common type
 y = «x[f]» → expected an integer
+y = «x[n / 2]» → divide with //
 y = «x[True]» → expected an integer
 y = «x[x]» → expected a number
 y = «x[None]» → expected a number
@@ -251,6 +252,12 @@ def test_an_error_in_a_helper_points_into_the_helper(tmp_path, body, cause, reas
     error = refusal(kernel_with(tmp_path, body))
     assert underlined(error) == cause
     assert reason in error.reason
+
+
+def test_a_0d_array_in_place_of_a_number_is_not_to_be_looped_over(tmp_path):
+    with pytest.raises(jit.CompileError, match=r"take its element with \[\(\)\]"):
+        kernel_with(tmp_path, "return x + 1")(np.zeros(()), 0, 0, 0)
+    assert kernel_with(tmp_path, "return x[()] + 1")(np.zeros(()), 0, 0, 0) == 1
 
 
 def test_an_error_in_a_helper_names_the_call(tmp_path):
