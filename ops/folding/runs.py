@@ -25,16 +25,22 @@ def reducer(fold: Fold, is_dense: bool) -> Helper:
     """`reduce_run(start, stride, count)`"""
     combine, identity, element = fold.combine, fold.identity, _loader(fold, is_dense, 1)
     wide, narrow = _lanes(fold)
-    reduce_wide, load_narrow = _wide_reducer(fold, is_dense), _loader(fold, is_dense, narrow)
-    across = narrower(combine, narrow, 1)
+    is_extreme = combine in (folds.greater, folds.lesser)
+    reduce_wide = (_extreme_reducer if is_extreme else _block_reducer)(fold, is_dense)
+    load_narrow, across = _loader(fold, is_dense, narrow), narrower(combine, narrow, 1)
 
     @jit.function
     def reduce_run(start: Any, stride: int, count: int) -> Any:
         total, done = identity, 0
         if count >= narrow:
             lanes = splat(identity, narrow)
-            if count >= wide:
-                lanes, done = reduce_wide(start, stride, count - count % wide)
+            if is_extreme and count >= wide:
+                extreme, is_sure = reduce_wide(start, stride, count)
+                if is_sure:
+                    return extreme
+            elif not is_extreme and count >= wide:
+                done = count - count % wide
+                lanes = reduce_wide(start, stride, done)
             while done + narrow <= count:
                 lanes = combine(lanes, load_narrow(start, stride, done))
                 done += narrow
@@ -46,11 +52,10 @@ def reducer(fold: Fold, is_dense: bool) -> Helper:
     return reduce_run
 
 
-def _wide_reducer(fold: Fold, is_dense: bool) -> Helper:
-    """Its helper gives a narrow vector, and how many elements that stands for."""
+def _block_reducer(fold: Fold, is_dense: bool) -> Helper:
+    """Its helper takes whole wide vectors, and gives a narrow one."""
     combine, identity, (wide, narrow) = fold.combine, fold.identity, _lanes(fold)
     load, narrowed = _loader(fold, is_dense, wide), narrower(combine, wide, narrow)
-    pick = fold.careless
 
     @jit.function
     def in_blocks(start: Any, stride: int, count: int) -> Any:
@@ -60,49 +65,70 @@ def _wide_reducer(fold: Fold, is_dense: bool) -> Helper:
             for position in range(first, min(first + BLOCK, count), wide):
                 block = combine(block, load(start, stride, position))
             lanes = combine(lanes, block)
-        return narrowed(lanes), count
+        return narrowed(lanes)
+
+    return in_blocks
+
+
+def _extreme_reducer(fold: Fold, is_dense: bool) -> Helper:
+    """Its helper gives the extreme of at least one wide vector, and False if it may have met NaN.
+
+    To see an element twice does no harm, so the last vector overlaps and nothing is left over.
+    """
+    pick, wide = fold.careless, _lanes(fold)[0]
+    load, across = _loader(fold, is_dense, wide), narrower(pick, wide, 1)
 
     @jit.function
     def unless_nan(start: Any, stride: int, count: int) -> Any:
-        """A sum notices NaN in one instruction. If it does, the careful narrow loop takes over."""
-        lanes, sums = splat(identity, wide), splat(type(identity)(0), wide)
-        for position in range(0, count, wide):
+        lanes = sums = load(start, stride, count - wide)
+        for position in range(0, count - wide, wide):
             values = load(start, stride, position)
             lanes = pick(lanes, values)
-            sums += values
-        if (sums != sums).any():
-            return splat(identity, narrow), 0
-        return narrowed(lanes), count
+            sums += values  # This notices NaN in one instruction.
+        return across(lanes)[0], (sums == sums).all()
 
-    return in_blocks if pick is combine else unless_nan
+    return unless_nan
 
 
 @functools.cache
 def searcher(fold: Fold, is_dense: bool) -> Helper:
     """`search_run(start, stride, count, extreme)`: where that first is. NaN is found as NaN."""
     wide, narrow = _lanes(fold)
-    load_wide, load_narrow, element = (_loader(fold, is_dense, n) for n in (wide, narrow, 1))
-    wants_greater = fold.combine is folds.greater
+    search_wide = _vector_searcher(_loader(fold, is_dense, wide), wide, _equals)
+    search_narrow = _vector_searcher(_loader(fold, is_dense, narrow), narrow, matches)
+    element = _loader(fold, is_dense, 1)
 
     @jit.function
-    def search_run(start: Any, stride: int, count: int, extreme: Any) -> int:
+    def search_run(start: Any, stride: int, count: int, extreme: Any) -> Any:
+        if count >= wide and extreme == extreme:
+            return search_wide(start, stride, count, extreme)
+        if count >= narrow:
+            return search_narrow(start, stride, count, extreme)
         done = 0
-        while done + wide <= count:
-            values = load_wide(start, stride, done)
-            if not (values < extreme if wants_greater else values > extreme).all():
-                break  # At once for NaN, which is then left to the narrow loop.
-            done += wide
-        while count >= narrow:
-            done = min(done, count - narrow)
-            found: int = matches(load_narrow(start, stride, done), extreme).first()
-            if found < narrow or done == count - narrow:
-                return done + min(found, narrow - 1)
-            done += narrow
         while done < count - 1 and not matches(element(start, stride, done), extreme)[0]:
             done += 1
         return done
 
     return search_run
+
+
+def _vector_searcher(load: Helper, lanes: int, test: Helper) -> Helper:
+    """Its helper needs at least one whole vector, and its last one overlaps."""
+
+    @jit.function
+    def search_vectors(start: Any, stride: int, count: int, extreme: Any) -> Any:
+        done = 0
+        while done < count - lanes and not test(load(start, stride, done), extreme).any():
+            done += lanes
+        done = min(done, count - lanes)
+        return done + min(test(load(start, stride, done), extreme).first(), lanes - 1)
+
+    return search_vectors
+
+
+@jit.function
+def _equals(values: Any, extreme: Any) -> Any:
+    return values == extreme
 
 
 @jit.function
