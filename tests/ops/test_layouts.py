@@ -91,6 +91,18 @@ def test_argmax_picks_the_first_of_a_tie_or_of_the_nans_at_any_border(shape, win
         check(ops.max, np.max, Held(x), axis=axis)
 
 
+@pytest.mark.parametrize("step", [1, 2])
+@pytest.mark.parametrize(
+    ("dtype", "winner"), [("float32", -7), ("float32", np.nan), ("float64", -np.inf), ("int8", -7)]
+)
+def test_an_extreme_is_found_at_any_place_in_rows_that_end_inside_a_vector(dtype, winner, step):
+    for length in (7, 8, 15, 16, 17, 31, 32, 33, 63, 64, 65, 127, 128, 129, 300):
+        for is_winner in (np.eye(length, dtype=bool), np.tri(length, dtype=bool).T):
+            x = np.where(is_winner, winner, 1).astype(dtype).repeat(step, axis=1)[:, ::step]
+            assert_holds(ops.from_numpy(x).argmin(1), np.arange(length))
+            assert_holds(ops.from_numpy(x).min(1), np.full(length, winner, dtype))
+
+
 @pytest.mark.parametrize(("shape", "axis"), [((2**25,), None), ((2**23, 2), 0), ((2, 2**23), 1)])
 def test_a_float32_sum_does_not_drift_on_long_input(shape, axis):
     x = ops.array(np.full(shape, 0.1, "float32"))
