@@ -240,8 +240,8 @@ def spin_hint() -> None:
 
 
 @extern
-def prefetch(address: object) -> None:
-    """Start fetching a cache line that is about to be written. Any address is safe."""
+def prefetch(address: object, *, for_writing: bool = True) -> None:
+    """Start fetching a cache line. For writing takes it from other cores. Any address is safe."""
 
 
 @extern

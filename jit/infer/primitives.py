@@ -153,6 +153,11 @@ def _first_lanes(operation: str, site: Site, pointer: Expr, count: Expr, vector:
     return c.convert(_first_lanes(operation, site, to_bytes, count, as_bytes), result)
 
 
+def _prefetch(site: Site, address: Expr, /, *, for_writing: Expr | None = None) -> Expr:
+    writes = for_writing is None or bool(c.static(for_writing, "for_writing"))
+    return Apply(t.NONE, "prefetch", (c.convert(address, t.OPAQUE),), writes)
+
+
 def _leading_zeros(site: Site, value: Expr, /) -> Expr:
     if not c.lane(value).is_integer:
         raise Refusal(f"expected an integer, got {value.type}")
@@ -180,9 +185,7 @@ RULES: dict[object, Rule] = {
         "intrinsic", "fmuladd", x, y, z
     ),
     vocabulary.pointer_to: _pointer_to,
-    vocabulary.prefetch: lambda site, address, /: Apply(
-        t.NONE, "prefetch", (c.convert(address, t.OPAQUE),)
-    ),
+    vocabulary.prefetch: _prefetch,
     vocabulary.rint: functools.partial(rounded, "rint"),
     vocabulary.select: _select,
     vocabulary.spin_hint: lambda site: Apply(t.NONE, "spin_hint"),

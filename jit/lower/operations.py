@@ -212,7 +212,7 @@ def _text(b: Builder, node: Apply) -> Parts:
 
 @_rule
 def _prefetch(b: Builder, node: Apply, address: Parts) -> Parts:
-    for_writing, keep_close, data = I32(1), I32(3), I32(1)
+    for_writing, keep_close, data = I32(int(node.detail)), I32(3), I32(1)
     b.call_named("llvm.prefetch.p0", ir.VoidType(), address[0], for_writing, keep_close, data)
     return []
 

@@ -9,7 +9,16 @@ import math
 from typing import Any, cast
 
 from weftline import jit
-from weftline.jit.lowlevel import costs, fixed_kernel, load_first, splat, stack_array, store_first
+from weftline.jit.lowlevel import (
+    costs,
+    fixed_kernel,
+    load_first,
+    prefetch,
+    splat,
+    stack_array,
+    store_first,
+)
+from weftline.jit.types import CACHE_LINE
 from weftline.ops.core.tasks import begin, end
 from weftline.ops.folding import runs
 from weftline.ops.folding.folds import VECTOR_BYTES, Extents
@@ -18,6 +27,7 @@ from weftline.ops.layouts import DType, pointer_type
 
 _LONG_ROW = 64  # From here on it pays to take two registers at a step.
 _EXPONENTIALS_ABREAST = 4  # Registers, which hide the latency of the polynomial.
+_MOST_FETCHED = 8 * PIECE  # A longer piece would leave the cache again before its turn.
 
 
 def softmax_kernel(dtype: DType, takes_log: bool, length: int) -> jit.Kernel:
@@ -29,7 +39,7 @@ def softmax_kernel(dtype: DType, takes_log: bool, length: int) -> jit.Kernel:
 def _kernel(dtype: DType, takes_log: bool, lanes: int) -> jit.Kernel:
     element, wide = dtype.type, _EXPONENTIALS_ABREAST * VECTOR_BYTES // dtype.itemsize
     elements: Any = pointer_type(dtype)
-    highest = runs.narrower(max, lanes, 1)
+    highest, line_length = runs.narrower(max, lanes, 1), CACHE_LINE // dtype.itemsize
 
     @jit.function
     def shift(given: Any, made: Any, length: int) -> Any:
@@ -72,7 +82,12 @@ def _kernel(dtype: DType, takes_log: bool, lanes: int) -> jit.Kernel:
             for row in range(rows):
                 given = cast(elements, source + row * stride)
                 peaks[row] = shift(given, powers + row * length, length)
+            # This pass leaves memory idle, so it fetches what the next two will wait for.
+            following = cast(elements, source + rows * stride) if size <= _MOST_FETCHED else out
             for j in range(0, size, wide):
+                for line in range(j, j + wide, line_length):
+                    prefetch(out + line)
+                    prefetch(following + line, for_writing=False)
                 shifted: Any = load_first(powers + j, size - j, splat(element(0), wide))
                 raised: Any = math.exp(shifted)
                 store_first(powers + j, size - j, raised)

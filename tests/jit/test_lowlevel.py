@@ -49,6 +49,7 @@ def test_pointers_step_by_items_and_cast_keeps_the_address():
         third = start + 2
         third[1] = third[-1]
         prefetch(third + 10**9)
+        prefetch(third + 10**9, for_writing=False)
         pairs = cast(Pointer[Inline[Pair]], start)
         return (
             cast(i64, start),
