@@ -34,58 +34,51 @@ def reducer(fold: Fold, is_dense: bool) -> Helper:
         total, done = identity, 0
         if count >= narrow:
             lanes = splat(identity, narrow)
-            if is_extreme and count >= wide:
-                extreme, is_sure = reduce_wide(start, stride, count)
-                if is_sure:
-                    return extreme
-            elif not is_extreme and count >= wide:
-                done = count - count % wide
-                lanes = reduce_wide(start, stride, done)
+            if count >= wide:
+                lanes, done = reduce_wide(start, stride, count)
             while done + narrow <= count:
                 lanes = combine(lanes, load_narrow(start, stride, done))
                 done += narrow
             total = across(lanes)[0]
-        for position in range(count & narrow - 1):
-            total = combine(total, element(start, stride, done + position)[0])
+        for position in range(done, count):
+            total = combine(total, element(start, stride, position)[0])
         return total
 
     return reduce_run
 
 
 def _block_reducer(fold: Fold, is_dense: bool) -> Helper:
-    """Its helper takes whole wide vectors, and gives a narrow one."""
+    """Its helper gives a narrow vector, and how many elements that stands for."""
     combine, identity, (wide, narrow) = fold.combine, fold.identity, _lanes(fold)
     load, narrowed = _loader(fold, is_dense, wide), narrower(combine, wide, narrow)
 
     @jit.function
     def in_blocks(start: Any, stride: int, count: int) -> Any:
-        lanes = splat(identity, wide)
-        for first in range(0, count, BLOCK):
+        lanes, whole = splat(identity, wide), count - count % wide
+        for first in range(0, whole, BLOCK):
             block = splat(identity, wide)
-            for position in range(first, min(first + BLOCK, count), wide):
+            for position in range(first, min(first + BLOCK, whole), wide):
                 block = combine(block, load(start, stride, position))
             lanes = combine(lanes, block)
-        return narrowed(lanes)
+        return narrowed(lanes), whole
 
     return in_blocks
 
 
 def _extreme_reducer(fold: Fold, is_dense: bool) -> Helper:
-    """Its helper gives the extreme of at least one wide vector, and False if it may have met NaN.
-
-    To see an element twice does no harm, so the last vector overlaps and nothing is left over.
-    """
-    pick, wide = fold.careless, _lanes(fold)[0]
-    load, across = _loader(fold, is_dense, wide), narrower(pick, wide, 1)
+    """The same. To see an element twice does no harm, so the last vector overlaps."""
+    pick, (wide, narrow) = fold.careless, _lanes(fold)
+    load, narrowed = _loader(fold, is_dense, wide), narrower(pick, wide, narrow)
 
     @jit.function
     def unless_nan(start: Any, stride: int, count: int) -> Any:
+        """A sum notices NaN in one instruction. If it does, the careful narrow loop starts over."""
         lanes = sums = load(start, stride, count - wide)
         for position in range(0, count - wide, wide):
             values = load(start, stride, position)
             lanes = pick(lanes, values)
-            sums += values  # This notices NaN in one instruction.
-        return across(lanes)[0], (sums == sums).all()
+            sums += values
+        return narrowed(lanes), count if (sums == sums).all() else 0
 
     return unless_nan
 
@@ -94,8 +87,8 @@ def _extreme_reducer(fold: Fold, is_dense: bool) -> Helper:
 def searcher(fold: Fold, is_dense: bool) -> Helper:
     """`search_run(start, stride, count, extreme)`: where that first is. NaN is found as NaN."""
     wide, narrow = _lanes(fold)
-    search_wide = _vector_searcher(_loader(fold, is_dense, wide), wide, _equals)
-    search_narrow = _vector_searcher(_loader(fold, is_dense, narrow), narrow, matches)
+    search_wide = _vector_searcher(_loader(fold, is_dense, wide), wide, finds_nan=False)
+    search_narrow = _vector_searcher(_loader(fold, is_dense, narrow), narrow, finds_nan=True)
     element = _loader(fold, is_dense, 1)
 
     @jit.function
@@ -112,23 +105,20 @@ def searcher(fold: Fold, is_dense: bool) -> Helper:
     return search_run
 
 
-def _vector_searcher(load: Helper, lanes: int, test: Helper) -> Helper:
+def _vector_searcher(load: Helper, lanes: int, *, finds_nan: bool) -> Helper:
     """Its helper needs at least one whole vector, and its last one overlaps."""
 
     @jit.function
     def search_vectors(start: Any, stride: int, count: int, extreme: Any) -> Any:
-        done = 0
-        while done < count - lanes and not test(load(start, stride, done), extreme).any():
-            done += lanes
-        done = min(done, count - lanes)
-        return done + min(test(load(start, stride, done), extreme).first(), lanes - 1)
+        done, last = 0, count - lanes
+        while True:
+            values = load(start, stride, done)
+            hits = matches(values, extreme) if finds_nan else values == extreme
+            if hits.any() or done == last:
+                return done + min(hits.first(), lanes - 1)
+            done = min(done + lanes, last)
 
     return search_vectors
-
-
-@jit.function
-def _equals(values: Any, extreme: Any) -> Any:
-    return values == extreme
 
 
 @jit.function
