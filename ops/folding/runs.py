@@ -74,10 +74,11 @@ def _extreme_reducer(fold: Fold, is_dense: bool) -> Helper:
     def unless_nan(start: Any, stride: int, count: int) -> Any:
         """A sum notices NaN in one instruction. If it does, the careful narrow loop starts over."""
         lanes = sums = load(start, stride, count - wide)
-        for position in range(0, count - wide, wide):
-            values = load(start, stride, position)
-            lanes = pick(lanes, values)
-            sums += values
+        for position in range(0, count - wide, 2 * wide):  # In pairs, to halve the two chains.
+            first = load(start, stride, position)
+            second = load(start, stride, min(position + wide, count - wide))
+            lanes = pick(lanes, pick(first, second))
+            sums += first + second
         return narrowed(lanes), count if (sums == sums).all() else 0
 
     return unless_nan
