@@ -99,7 +99,7 @@ def blocked_in(fn, *args, **kwargs):
     """Like `in_thread`, but returns only once the call has blocked or ended.
 
     With preemption off, the new thread gives the GIL back at no other point. With no GIL, the
-    kernel is asked.
+    kernel is asked, and that cannot tell for a naive engine, whose waits wake every 2 ms.
     """
     if not HAS_GIL and sys.platform != "linux":
         pytest.skip("without the GIL, only /proc shows that a thread has blocked")

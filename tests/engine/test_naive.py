@@ -10,7 +10,6 @@ from tests.engine import machine_code
 from tests.engine.harness import (
     TIMEOUT,
     as_native,
-    blocked_in,
     counts,
     fail,
     in_thread,
@@ -148,7 +147,11 @@ def test_a_push_waits_for_another_threads_operator(naive):
 
     holder = in_thread(naive.push, first, writes=[v])
     assert started.wait(TIMEOUT)
-    follower = blocked_in(naive.push, log.append, writes=[v], args=["second"])
+    # A push looks at the inline queues once, and then again and again only if it is waiting.
+    looks, look = threading.Semaphore(0), naive._pools.run_inline_queues
+    naive._pools.run_inline_queues = lambda: looks.release() or look()
+    follower = in_thread(naive.push, log.append, writes=[v], args=["second"])
+    assert all(looks.acquire(timeout=TIMEOUT) for _ in range(2))
     assert not follower.done()
     go_on.set()
     follower.result(TIMEOUT)
