@@ -52,9 +52,8 @@ class Executor(concurrent.futures.Executor):
         check_device(device)
         self._engine, self._device = engine or engines.default, device
         self._promises: set[weakref.ref[Promise]] = set()  # An operator keeps its own alive.
-        self._lock = threading.RLock()  # Guards the next three.
-        self._submitted = threading.Condition(self._lock)
-        self._submitters: list[int] = []  # Threads that are in `submit`.
+        # Each `submit` holds one. A Ctrl-C cannot leave it held, where it can break a `Condition`.
+        self._submissions: set[threading.RLock] = set()
         self._is_shut_down = False
         _executors.add(self)
         self._end_pool: Callable[[], object] = lambda: None
@@ -81,26 +80,25 @@ class Executor(concurrent.futures.Executor):
         **kwargs: _Parameters.kwargs,
     ) -> concurrent.futures.Future[_Result]:
         """Schedule `fn(*args, **kwargs)`. The arguments reach it as they are, and order nothing."""
-        call, thread = _Call(fn, *args, **kwargs), threading.get_ident()
-        with self._lock:
-            if self._is_shut_down:
-                raise RuntimeError("cannot schedule new futures after shutdown")
-            self._submitters.append(thread)
-        try:  # Without the lock, since the push may wait for calls that submit in turn.
-            future = self._engine.submit(call, device=self._device)
-            self._promises.add(weakref.ref(future._promise, self._promises.discard))
-            return future
-        finally:
-            with self._lock:
-                self._submitters.remove(thread)
+        # A lock of its own, since the push may wait for calls that submit in turn.
+        call, submission = _Call(fn, *args, **kwargs), threading.RLock()
+        try:
+            with submission:
+                self._submissions.add(submission)  # First, so that `shutdown` sees it or stops it.
                 if self._is_shut_down:
-                    self._submitted.notify_all()
+                    raise RuntimeError("cannot schedule new futures after shutdown")
+                future = self._engine.submit(call, device=self._device)
+                self._promises.add(weakref.ref(future._promise, self._promises.discard))
+                return future
+        finally:
+            self._submissions.discard(submission)
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         """Take no more calls. It raises none of their failures, which stay with their Futures."""
-        with self._lock:
-            self._is_shut_down = True
-            self._submitted.wait_for(lambda: set(self._submitters) <= {threading.get_ident()})
+        self._is_shut_down = True
+        for submission in self._submissions.copy():
+            with submission:
+                pass
         promises = [promise for each in [*self._promises] if (promise := each()) is not None]
         unfinished = [promise for promise in promises if not promise._is_quiet]
         for promise in unfinished if cancel_futures else ():
@@ -114,8 +112,7 @@ class Executor(concurrent.futures.Executor):
 
     def _inherit(self) -> None:
         """In the child of a fork, which has neither the parent's calls nor its other threads."""
-        self._submitted._at_fork_reinit()  # type: ignore[attr-defined]
-        self._submitters = [x for x in self._submitters if x == threading.get_ident()]
+        self._submissions.clear()
         self._promises.clear()
 
 

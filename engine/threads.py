@@ -1,9 +1,11 @@
 """Starting an engine's threads, and numbering others so that a failure can find its pusher."""
 
+import _thread
 import collections
 import contextvars
 import functools
 import itertools
+import queue
 import threading
 import weakref
 from collections.abc import Callable, Iterator
@@ -111,8 +113,45 @@ def fill_post(
         return False
     verdict: list[bool] = []
     thread = threading.Thread(target=run, args=(engine,), name=name, daemon=True)
-    contextvars.Context().run(thread.start)  # Or, from 3.14 on, it may keep the pusher's for life.
+    start_thread(thread)
     return appoint()
+
+
+def start_thread(thread: threading.Thread) -> None:
+    """`thread.start()`, but a Ctrl-C leaves the thread either started or never to start."""
+    if threading.get_ident() == threading.main_thread().ident:
+        _start_from_aside(thread)
+    else:  # In a new context, or from 3.14 on it may keep the pusher's for life.
+        contextvars.Context().run(thread.start)
+
+
+def _start_from_aside(thread: threading.Thread) -> None:
+    """Have a passing thread, which gets no signals, call `start`.
+
+    A Ctrl-C inside `start` can leave the lock of its `Event` held, or release it twice, and the new
+    thread then hangs or dies.
+    """
+
+    def start() -> None:
+        try:
+            with starting:
+                if is_wanted:
+                    thread.start()
+        except BaseException as error:
+            outcome.put(error)
+        else:
+            outcome.put(None)
+
+    starting, is_wanted = threading.Lock(), True
+    outcome = queue.SimpleQueue[BaseException | None]()
+    try:
+        _thread.start_new_thread(start, ())
+        refusal = outcome.get()
+    finally:
+        with starting:
+            is_wanted = False
+    if refusal is not None:
+        raise refusal
 
 
 def join_all(posts: dict[int, threading.Thread]) -> None:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import logging
 import math
 import os
+import queue
 import threading
 import time
 from pathlib import Path
@@ -30,6 +32,23 @@ class _Config:
     max_events: int = MAX_EVENTS
 
 
+class _Stop:
+    """For one waiter, in place of a `threading.Event`, which a Ctrl-C can leave locked for ever."""
+
+    def __init__(self) -> None:
+        self.is_set = False
+        self._bell = queue.SimpleQueue[None]()
+
+    def set(self) -> None:
+        self.is_set = True
+        self._bell.put(None)
+
+    def wait(self, seconds: float) -> bool:
+        with contextlib.suppress(queue.Empty):
+            self._bell.get(timeout=seconds)
+        return self.is_set
+
+
 class _Session:
     """`recordings.lock` guards it."""
 
@@ -40,7 +59,7 @@ class _Session:
         self.is_over = True  # The next run begins a new recording.
         self.is_saved = True
         self.totals_since = 0
-        self.stop_dumping = threading.Event()
+        self.stop_dumping = _Stop()
 
     def run(self) -> None:
         if not self.is_running:
@@ -58,17 +77,17 @@ class _Session:
 
     def restart_dumping(self) -> None:
         self.stop_dumping.set()
-        self.stop_dumping = threading.Event()
+        self.stop_dumping = _Stop()
         if self.is_running and self.config.period is not None:
             arguments = self.config.period, self.stop_dumping
             name = "weftline-profiler"
-            threading.Thread(
-                target=self._keep_dumping, args=arguments, name=name, daemon=True
-            ).start()
+            hooks.start_thread(
+                threading.Thread(target=self._keep_dumping, args=arguments, name=name, daemon=True)
+            )
 
     def restart_in_child(self) -> None:
         """`recordings` empties a recording that is on. This one may only be paused or stopped."""
-        self.stop_dumping = threading.Event()  # The parent's thread may have held its lock.
+        self.stop_dumping = _Stop()  # The parent's thread may have been waiting on it.
         if not self.recording.is_on:
             self.recording = Recording(self.config.max_events)
 
@@ -88,13 +107,13 @@ class _Session:
             own = [each for each in every if each.device.kind == kind]
             files.write(prefix.with_name(name), [blocks.as_csv(own)])
 
-    def _keep_dumping(self, period: float, stopped: threading.Event) -> None:
+    def _keep_dumping(self, period: float, stopped: _Stop) -> None:
         rest = period
         while not stopped.wait(rest):
             started = time.monotonic()
             try:
                 with lock:
-                    if not stopped.is_set():
+                    if not stopped.is_set:
                         self.write_trace()
             except OSError:
                 _log.exception("the profiler could not write its trace, and will stop trying")

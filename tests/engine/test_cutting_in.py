@@ -13,21 +13,23 @@ import threading
 import numpy as np
 import pytest
 
+from tests.engine.harness import in_thread
 from weftline import engine
 
 TIMEOUT = 20
 FACE = os.path.dirname(engine.__file__)
+FACE_AND_THREADING = FACE, threading.__file__
 
 
 class CutIn:
-    """Calls `action` before the given line, counting those that this thread runs in the engine."""
+    """Calls `action` before the given line, counting those that this thread runs under `paths`."""
 
-    def __init__(self, step, action):
+    def __init__(self, step, action, paths):
         self._steps, self._action, self.happened = itertools.count(-step), action, False
-        self._unwinding = False
+        self._paths, self._unwinding = paths, False
 
     def _trace(self, frame, event, argument):
-        if not frame.f_code.co_filename.startswith(FACE):
+        if not frame.f_code.co_filename.startswith(self._paths):
             return None
         # Python looks for signals only once an exception that is unwinding has been caught.
         was_unwinding, self._unwinding = self._unwinding, event == "exception"
@@ -48,9 +50,9 @@ class CutIn:
         sys.settrace(self._outer)
 
 
-def at_every_line(action):
+def at_every_line(action, paths=FACE):
     for step in itertools.count():
-        cut = CutIn(step, action)
+        cut = CutIn(step, action, paths)
         yield cut
         if not cut.happened:
             assert step > 2
@@ -128,7 +130,7 @@ def test_an_interrupted_done_never_strands_its_operator():
 def test_a_pool_whose_start_is_cut_into_has_exactly_its_threads(cuts_in_with):
     before, engines = set(threading.enumerate()), []
     action = press_ctrl_c if cuts_in_with == "ctrl-c" else lambda: engines[-1].push(int)
-    for cut in at_every_line(action):
+    for cut in at_every_line(action, FACE_AND_THREADING):
         engines.append(e := engine.Engine(workers=2))
         with contextlib.suppress(KeyboardInterrupt), cut:
             e.push(int)
@@ -137,6 +139,31 @@ def test_a_pool_whose_start_is_cut_into_has_exactly_its_threads(cuts_in_with):
         e.push(together.wait)
         e.close()
         assert set(threading.enumerate()) <= before
+
+
+def test_a_thread_whose_start_is_interrupted_runs_or_is_unknown():
+    for cut in at_every_line(press_ctrl_c, FACE_AND_THREADING):
+        ran = []
+        thread = threading.Thread(target=ran.append, args=[True], daemon=True)
+        with contextlib.suppress(KeyboardInterrupt), cut:
+            engine.hooks.start_thread(thread)
+        if thread.ident is not None:
+            thread.join(TIMEOUT)
+            assert ran == [True]
+        assert thread not in threading.enumerate()
+    with pytest.raises(RuntimeError, match="only be started once"):
+        engine.hooks.start_thread(thread)
+
+
+def test_an_interrupted_submit_does_not_hold_up_another_threads_shutdown():
+    with engine.Engine(workers=1) as e:
+        for cut in at_every_line(press_ctrl_c, FACE_AND_THREADING):
+            executor = engine.Executor(engine=e)
+            with contextlib.suppress(KeyboardInterrupt), cut:
+                executor.submit(int)
+            in_thread(executor.shutdown).result(TIMEOUT)
+            with pytest.raises(RuntimeError, match="after shutdown"):
+                executor.submit(int)
 
 
 def test_shuffle_mode_can_be_waited_for_after_its_first_push_is_interrupted():

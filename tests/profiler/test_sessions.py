@@ -1,14 +1,18 @@
 """MXNet's interface."""
 
+import contextlib
 import os
+import threading
 from pathlib import Path
 
 import pytest
 
 from tests.engine.harness import TIMEOUT, Gate, eventually, fail, in_thread, nothing, raised_by
+from tests.engine.test_cutting_in import at_every_line, press_ctrl_c
 from tests.profiler.reports import AWKWARD_NAMES, Trace, counts, read_rows, totals
 from weftline import engine, ops, profiler
 from weftline.ops import autograd, sym
+from weftline.profiler import sessions
 from weftline.tools import mx
 
 pytestmark = pytest.mark.usefixtures("session")
@@ -163,6 +167,14 @@ def test_continuous_dumps_are_whole_whenever_they_are_read():
     profiler.set_state("stop")
     assert Trace().names()[-1] == "last"
     assert os.listdir() == ["profile.json"]
+
+
+def test_ctrl_c_as_dumping_starts_or_stops_leaves_it_able_to_stop():
+    for cut in at_every_line(press_ctrl_c, (sessions.__file__, threading.__file__)):
+        with contextlib.suppress(KeyboardInterrupt), cut:
+            profiler.set_config(dump_period=3600)
+        in_thread(profiler.set_config, continuous_dump=False).result(TIMEOUT)
+    assert eventually(lambda: "weftline-profiler" not in [x.name for x in threading.enumerate()])
 
 
 @pytest.mark.parametrize(
