@@ -8,7 +8,6 @@ import contextlib
 import ctypes
 import functools
 import itertools
-import queue
 import threading
 import weakref
 from collections.abc import Callable
@@ -144,9 +143,17 @@ class ShuffledCrew(Crew):
     """The only one in shuffle mode. `shuffling.py` says when it may start an operator."""
 
     def __init__(self, *arguments: Any) -> None:
-        self.nudges = queue.SimpleQueue[None]()  # A wait has begun or ended.
+        self._bell = threading.Lock()
         self.is_flushing = False  # Pushes have paused, so it runs until its queue is empty.
         super().__init__(*arguments)  # Last, since any wait can then find it in `by_address`.
+
+    def nudge(self) -> None:
+        """Say that a wait has begun or ended."""
+        with contextlib.suppress(RuntimeError):  # The last nudge is still unheard.
+            self._bell.release()
+
+    def await_nudge(self, seconds: float) -> bool:
+        return self._bell.acquire(timeout=seconds)
 
     def _prepare(self, device: Device) -> bool:
         return False  # It serves every device, so each operator prepares for its own.

@@ -52,8 +52,7 @@ class Executor(concurrent.futures.Executor):
         check_device(device)
         self._engine, self._device = engine or engines.default, device
         self._promises: set[weakref.ref[Promise]] = set()  # An operator keeps its own alive.
-        # Each `submit` holds one. A Ctrl-C cannot leave it held, where it can break a `Condition`.
-        self._submissions: set[threading.RLock] = set()
+        self._submissions: set[threading.RLock] = set()  # Each `submit` holds one.
         self._is_shut_down = False
         _executors.add(self)
         self._end_pool: Callable[[], object] = lambda: None

@@ -5,9 +5,6 @@ operators must not depend on timing, so they start only while a thread waits for
 that waits in another way, on a queue say, would hang; so they also start once pushes have paused.
 """
 
-import contextlib
-import queue
-
 from weftline.engine import crews, waiting
 from weftline.engine.core.blocking import AHEAD_OF_ALL
 
@@ -20,10 +17,8 @@ def await_turn(was_idle: bool | None) -> None:
     crew.is_flushing &= not was_idle
     while not _may_start(crew):
         pushed = crew.scheduler.admission.sequence
-        with contextlib.suppress(queue.Empty):
-            crew.nudges.get(timeout=_PAUSE)
-            continue
-        crew.is_flushing = crew.scheduler.admission.sequence == pushed
+        if not crew.await_nudge(_PAUSE):
+            crew.is_flushing = crew.scheduler.admission.sequence == pushed
 
 
 def _may_start(crew: crews.ShuffledCrew) -> bool:

@@ -5,7 +5,6 @@ import collections
 import contextvars
 import functools
 import itertools
-import queue
 import threading
 import weakref
 from collections.abc import Callable, Iterator
@@ -20,6 +19,8 @@ from weftline.jit import memory
 class _Pusher:
     """Lives as long as its thread."""
 
+
+_PATIENCE = 0.05  # Seconds, for a start after Ctrl-C. A finalizer may be holding it up.
 
 _numbers = itertools.count(1)
 _this_thread = threading.local()
@@ -118,7 +119,7 @@ def fill_post(
 
 
 def start_thread(thread: threading.Thread) -> None:
-    """`thread.start()`, but a Ctrl-C leaves the thread either started or never to start."""
+    """`thread.start()`, but after a Ctrl-C the thread either runs as usual or never starts."""
     if threading.get_ident() == threading.main_thread().ident:
         _start_from_aside(thread)
     else:  # In a new context, or from 3.14 on it may keep the pusher's for life.
@@ -133,24 +134,24 @@ def _start_from_aside(thread: threading.Thread) -> None:
     """
 
     def start() -> None:
-        try:
-            with starting:
-                if is_wanted:
-                    thread.start()
-        except BaseException as error:
-            outcome.put(error)
-        else:
-            outcome.put(None)
+        if ticket.acquire(blocking=False):
+            try:
+                thread.start()
+                outcomes.append(None)
+            except BaseException as error:
+                outcomes.append(error)
+            ended.release()
 
-    starting, is_wanted = threading.Lock(), True
-    outcome = queue.SimpleQueue[BaseException | None]()
+    ticket, ended = threading.Lock(), threading.Lock()  # Taking the ticket first calls it off.
+    outcomes: list[BaseException | None] = []
+    ended.acquire()
     try:
         _thread.start_new_thread(start, ())
-        refusal = outcome.get()
+        ended.acquire()
     finally:
-        with starting:
-            is_wanted = False
-    if refusal is not None:
+        if not (outcomes or ticket.acquire(blocking=False)):
+            ended.acquire(timeout=_PATIENCE)
+    if (refusal := outcomes.pop()) is not None:
         raise refusal
 
 

@@ -129,8 +129,8 @@ def _call_stand_in(crew: crews.Crew) -> bool:
 def _nudge_shufflers(wait: Wait) -> None:
     others = wait.engine._pools.crews() if wait.engine._scheduler.is_shuffled else []
     for crew in [wait.crew, *others]:
-        if isinstance(crew, crews.ShuffledCrew) and crew.nudges.empty():
-            crew.nudges.put(None)
+        if isinstance(crew, crews.ShuffledCrew):
+            crew.nudge()
 
 
 def now() -> int:

@@ -7,7 +7,6 @@ import dataclasses
 import logging
 import math
 import os
-import queue
 import threading
 import time
 from pathlib import Path
@@ -37,15 +36,16 @@ class _Stop:
 
     def __init__(self) -> None:
         self.is_set = False
-        self._bell = queue.SimpleQueue[None]()
+        self._bell = threading.Lock()
+        self._bell.acquire()
 
     def set(self) -> None:
         self.is_set = True
-        self._bell.put(None)
+        with contextlib.suppress(RuntimeError):  # It has rung already.
+            self._bell.release()
 
     def wait(self, seconds: float) -> bool:
-        with contextlib.suppress(queue.Empty):
-            self._bell.get(timeout=seconds)
+        self._bell.acquire(timeout=seconds)
         return self.is_set
 
 

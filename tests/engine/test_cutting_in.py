@@ -3,10 +3,12 @@
 Each test tries every such line in turn, through the tracing hook.
 """
 
+import _thread
 import contextlib
 import itertools
 import linecache
 import os
+import queue
 import sys
 import threading
 
@@ -15,6 +17,7 @@ import pytest
 
 from tests.engine.harness import in_thread
 from weftline import engine
+from weftline.engine import threads
 
 TIMEOUT = 20
 FACE = os.path.dirname(engine.__file__)
@@ -126,6 +129,13 @@ def test_an_interrupted_done_never_strands_its_operator():
             assert e.stats()["pending"] == 0
 
 
+@pytest.fixture
+def patient_starts(monkeypatch):
+    """On a busy machine an interrupted start could otherwise outlast the test's look at it."""
+    monkeypatch.setattr(threads, "_PATIENCE", TIMEOUT)
+
+
+@pytest.mark.usefixtures("patient_starts")
 @pytest.mark.parametrize("cuts_in_with", ["ctrl-c", "push"])
 def test_a_pool_whose_start_is_cut_into_has_exactly_its_threads(cuts_in_with):
     before, engines = set(threading.enumerate()), []
@@ -141,6 +151,7 @@ def test_a_pool_whose_start_is_cut_into_has_exactly_its_threads(cuts_in_with):
         assert set(threading.enumerate()) <= before
 
 
+@pytest.mark.usefixtures("patient_starts")
 def test_a_thread_whose_start_is_interrupted_runs_or_is_unknown():
     for cut in at_every_line(press_ctrl_c, FACE_AND_THREADING):
         ran = []
@@ -153,6 +164,28 @@ def test_a_thread_whose_start_is_interrupted_runs_or_is_unknown():
         assert thread not in threading.enumerate()
     with pytest.raises(RuntimeError, match="only be started once"):
         engine.hooks.start_thread(thread)
+
+
+def test_ctrl_c_does_not_wait_for_a_start_that_is_held_up():
+    class HeldUp(threading.Thread):
+        def start(self):
+            entered.set()
+            was_let_go.put(let_go.wait(TIMEOUT))
+
+    def press_once_held_up(frame, event, argument):
+        if event == "c_return" and argument is _thread.start_new_thread:
+            assert entered.wait(TIMEOUT)
+            press_ctrl_c()
+
+    entered, let_go, was_let_go = threading.Event(), threading.Event(), queue.Queue()
+    sys.setprofile(press_once_held_up)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            engine.hooks.start_thread(HeldUp())
+    finally:
+        sys.setprofile(None)
+        let_go.set()
+    assert was_let_go.get(timeout=TIMEOUT)
 
 
 def test_an_interrupted_submit_does_not_hold_up_another_threads_shutdown():
