@@ -11,12 +11,14 @@ from typing import cast
 
 import pytest
 
+from tests.engine.harness import TIMEOUT, in_thread
 from weftline import jit
 from weftline.engine import gpu, hooks
 from weftline.jit.lowlevel import fixed_kernel
 from weftline.tools.stress import flood, operators, scenarios, workload
 from weftline.tools.stress.generator import Sizes
 from weftline.tools.stress.history import Violation
+from weftline.tools.stress.language import Program, Push
 from weftline.tools.stress.workload import Task
 
 ROUNDS = 8 * int(os.environ.get("OPS_TEST_EFFORT", "1"))
@@ -105,7 +107,15 @@ def test_floods_keep_the_contract(double):
     assert double.calls["cuStreamWaitEvent"] > 100
 
 
-def test_the_suite_notices_a_missing_wait_for_an_event(double, engine):
+def test_the_suite_notices_a_missing_wait_for_an_event(double):
+    # Lanes have streams of their own. One lane's kernels may well share one, and need no event.
+    writers = tuple(
+        Push(number, kind="kernel", writes=(0,), lane=lane)
+        for number, lane in enumerate(["compute", "priority"])
+    )
     double.ignores_waits = True
+    with double.hold_next("kernel"):
+        outcome = in_thread(scenarios.run_case, Program((writers,)))
+        double.await_executed("kernel", 1)  # The second has overtaken the first.
     with pytest.raises(Violation):
-        flood.run_on(engine, flood.Flood(0, 5000, variables=4, workers=2, devices=2))
+        outcome.result(TIMEOUT)
