@@ -9,7 +9,6 @@ import bisect
 import collections
 import operator
 import os
-import threading
 import weakref
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -22,6 +21,7 @@ from weftline.engine import compiled
 from weftline.engine.tiling import Atlas, Layout
 from weftline.engine.tiling_geometry import Array
 from weftline.engine.variables import Var, parts_of
+from weftline.jit.locks import RLock
 
 by_root: dict[int, tuple[Var, ...] | Atlas] = {}
 """Keyed by `id`. The core reads this directly. An entry is dropped when a layout is replaced."""
@@ -67,7 +67,7 @@ class _Root(weakref.ref[Array]):
         return [*dict.fromkeys([territory.layout for territory in self.territories])]
 
 
-_lock = threading.RLock()
+_lock = RLock()
 os.register_at_fork(
     before=_lock.acquire,
     after_in_parent=_lock.release,

@@ -5,6 +5,7 @@ from typing import Any
 
 from weftline.engine import compiled
 from weftline.engine.errors import EngineError
+from weftline.jit.locks import RLock
 
 REFUSAL = "a capture records pushes without running them, so it cannot wait, submit or delete"
 
@@ -17,7 +18,7 @@ class _Stack(threading.local):
 
 
 _this_thread = _Stack()
-_lock = threading.RLock()
+_lock = RLock()
 _stacks: dict[object, list[Any]] = {}  # For each graph that any thread is capturing.
 
 

@@ -10,12 +10,13 @@ from typing import Any, Protocol
 
 from weftline.engine import compiled, threads
 from weftline.jit import memory
+from weftline.jit.locks import RLock
 
 _PATIENCE = 0.2  # Seconds, for another thread's delivery. It may be in a callback that blocks.
 
 
 class Letter(Protocol):
-    delivery: threading.RLock
+    delivery: RLock
 
     def settle(self) -> None:
         """The part that runs none of the user's code. Both may be called again."""
@@ -39,7 +40,7 @@ class Courier:
     def __init__(self, scheduler: Any) -> None:
         self._scheduler = scheduler
         self._mail = scheduler.mail
-        self._taking = threading.RLock()
+        self._taking = RLock()
         self._inbox: dict[Letter, Letter] = {}
         self._thread: dict[int, threading.Thread] = {}
         self._is_dismissed = self.is_on_duty = False

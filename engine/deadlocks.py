@@ -9,13 +9,13 @@ from __future__ import annotations
 
 import graphlib
 import os
-import threading
 import time
 from collections.abc import Collection
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from weftline.engine.census import Census, Entry
 from weftline.engine.core.state import BRIDGE
+from weftline.jit.locks import RLock
 
 if TYPE_CHECKING:
     from weftline.engine.engines import Engine
@@ -30,7 +30,7 @@ class _Lookout:
     """One look serves all waits, however many threads ask for it."""
 
     def __init__(self) -> None:
-        self.lock = threading.Lock()
+        self.lock: Any = RLock()
         self.not_before = 0.0
         self.seen: object = None  # Only a new wait or a new push can close a cycle.
 
@@ -41,20 +41,28 @@ os.register_at_fork(after_in_child=lambda: _Lookout.__init__(_lookout))
 
 def look(current: Collection[Wait]) -> None:
     """Set `deadlock` on one wait of each cycle."""
-    started = time.monotonic()
-    if started < _lookout.not_before or _lookout.lock.locked():
+    started, lock = time.monotonic(), _lookout.lock
+    if started < _lookout.not_before or lock._is_owned():
         return
-    with _lookout.lock:
-        waits = _undecided(current)
-        state = [
-            (wait.started, engine._scheduler.admission.sequence)
-            for wait, engines in waits.items()
-            for engine in engines
-        ]
-        if state != _lookout.seen:
-            _break_cycles(_needs(waits), current)
-            _lookout.seen = state
-            _lookout.not_before = started + _REST_FACTOR * (time.monotonic() - started)
+    try:
+        if lock.acquire(blocking=False):
+            _look_if_changed(current, started)
+    finally:
+        if lock._is_owned():
+            lock.release()
+
+
+def _look_if_changed(current: Collection[Wait], started: float) -> None:
+    waits = _undecided(current)
+    state = [
+        (wait.started, engine._scheduler.admission.sequence)
+        for wait, engines in waits.items()
+        for engine in engines
+    ]
+    if state != _lookout.seen:
+        _break_cycles(_needs(waits), current)
+        _lookout.seen = state
+        _lookout.not_before = started + _REST_FACTOR * (time.monotonic() - started)
 
 
 def _undecided(current: Collection[Wait]) -> dict[Wait, list[Engine]]:

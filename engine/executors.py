@@ -5,7 +5,6 @@ from __future__ import annotations
 import concurrent.futures
 import functools
 import os
-import threading
 import weakref
 from collections.abc import Callable, Iterable
 from typing import ParamSpec, TypeVar
@@ -17,6 +16,7 @@ from weftline.engine.engines import Engine
 from weftline.engine.futures import Future, Promise
 from weftline.engine.options import check_workers
 from weftline.engine.watches import Watch
+from weftline.jit.locks import RLock
 
 _Parameters = ParamSpec("_Parameters")
 _Result = TypeVar("_Result")
@@ -52,7 +52,7 @@ class Executor(concurrent.futures.Executor):
         check_device(device)
         self._engine, self._device = engine or engines.default, device
         self._promises: set[weakref.ref[Promise]] = set()  # An operator keeps its own alive.
-        self._submissions: set[threading.RLock] = set()  # Each `submit` holds one.
+        self._submissions: set[RLock] = set()  # Each `submit` holds one.
         self._is_shut_down = False
         _executors.add(self)
         self._end_pool: Callable[[], object] = lambda: None
@@ -80,7 +80,7 @@ class Executor(concurrent.futures.Executor):
     ) -> concurrent.futures.Future[_Result]:
         """Schedule `fn(*args, **kwargs)`. The arguments reach it as they are, and order nothing."""
         # A lock of its own, since the push may wait for calls that submit in turn.
-        call, submission = _Call(fn, *args, **kwargs), threading.RLock()
+        call, submission = _Call(fn, *args, **kwargs), RLock()
         try:
             with submission:
                 self._submissions.add(submission)  # First, so that `shutdown` sees it or stops it.

@@ -29,6 +29,7 @@ from weftline.engine.records import Record
 from weftline.engine.variables import Var, empty_var, state_of
 from weftline.jit import memory
 from weftline.jit.cpython import OBJECT_HEADER
+from weftline.jit.locks import RLock
 from weftline.jit.variant import Variant
 
 if TYPE_CHECKING:
@@ -67,7 +68,7 @@ class _Default(_OnDemand):
 class Promise(compiled.carrier(Owner, deallocate_owner, "is_quiet")):  # type: ignore[misc]
     _is_promise = True
     is_inherited = False  # From the parent of this process, whose locks may be held.
-    delivery = _OnDemand(lambda _: threading.RLock())
+    delivery = _OnDemand(lambda _: RLock())
     callbacks = _OnDemand(lambda _: collections.deque())  # Each with the Future to give it.
     _state = _OnDemand(lambda self: memory.payload(Owner, self))
     _is_settled = False
@@ -153,7 +154,7 @@ def _observing_condition(future: Future) -> object:
         return _NO_CONDITION
     if not promise.is_inherited:
         compiled.observe(promise.address)
-    return _Condition()
+    return _Condition(RLock())
 
 
 @final

@@ -21,7 +21,6 @@ import bisect
 import contextvars
 import ctypes
 import operator
-import threading
 import weakref
 from collections.abc import Callable, Iterator
 from typing import Any, Protocol, TypeAlias
@@ -34,6 +33,7 @@ from weftline.engine.errors import CancelledError, EngineError, OperatorError
 from weftline.engine.pools import Pools
 from weftline.engine.records import Parts, Record, cause_of
 from weftline.jit import memory
+from weftline.jit.locks import RLock
 
 FailureHandle = compiled.carrier(Handle, deallocate_handle)
 
@@ -99,7 +99,7 @@ class Ledger:
         self._scheduler = ctypes.addressof(scheduler)
         self._retirement, self._mail = scheduler.retirement, scheduler.mail
         self._pools = pools
-        self.lock = threading.RLock()
+        self.lock = RLock()
         self._incoming: dict[object, tuple[Any, ...]] = {}
         self._unreported: Failures = {}
         self._owed: dict[int, Failures] = {}  # By the number of the thread.

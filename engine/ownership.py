@@ -2,7 +2,6 @@
 
 import ctypes
 import os
-import threading
 from typing import Any
 
 from weftline.engine import compiled
@@ -13,8 +12,9 @@ from weftline.engine.ledger import poison_list
 from weftline.engine.records import Parts, Record
 from weftline.engine.variables import Var, left_in_parent, state_of
 from weftline.jit import memory
+from weftline.jit.locks import RLock
 
-_lock = threading.RLock()
+_lock = RLock()
 os.register_at_fork(after_in_child=_lock._at_fork_reinit)  # type: ignore[attr-defined]
 
 

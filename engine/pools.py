@@ -12,6 +12,7 @@ from weftline.engine.device import Device, check_device, cpu
 from weftline.engine.options import Options
 from weftline.engine.workers import LANES
 from weftline.jit import memory
+from weftline.jit.locks import RLock
 
 _LAST_NUMBER = 2**15 - 1  # Of a thread.
 _GPU_WORKERS = 2  # So that the card has work while one of them awaits a kernel that may fail.
@@ -21,7 +22,7 @@ class Pools:
     """While its threads run they keep their engine alive."""
 
     def __init__(self, scheduler: Any) -> None:
-        self.lock = threading.RLock()
+        self.lock = RLock()
         self.by_address: dict[int, Crew] = {}  # Sealed ones too.
         self.pinned: set[Device | None] = set()  # Whose queues have served other devices.
         self._inline: list[Crew] = []

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import threading
 import time
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
@@ -21,6 +20,7 @@ from weftline.engine.variables import parts_of
 from weftline.jit import BoundKernel, memory
 from weftline.jit.arguments import array_behind
 from weftline.jit.kernels import bound_parts
+from weftline.jit.locks import RLock
 
 if TYPE_CHECKING:
     from weftline.engine.engines import Engine
@@ -30,7 +30,7 @@ Array = np.ndarray[Any, Any]
 
 class Probe(memory.carrier(state.Probe)):  # type: ignore[misc]
     def __init__(self, engine: Engine, step: Step, watched: list[Array]) -> None:
-        self.delivery = threading.RLock()
+        self.delivery = RLock()
         self._engine, self._watched = engine, watched
         self._digests: list[bytes] | None = None
         self._state = memory.payload(state.Probe, self)

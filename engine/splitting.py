@@ -1,14 +1,14 @@
 """Replacing variables by finer ones while work on them is pending. See `core/bridges.py`."""
 
 import os
-import threading
 from collections.abc import Sequence
 
 from weftline.engine import compiled, journal, ownership
 from weftline.engine.engines import open_engines
 from weftline.engine.variables import Var, parts_of, state_of
+from weftline.jit.locks import RLock
 
-_lock = threading.RLock()
+_lock = RLock()
 os.register_at_fork(after_in_child=_lock._at_fork_reinit)  # type: ignore[attr-defined]
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
@@ -10,6 +9,7 @@ from weftline.engine import compiled
 from weftline.engine.core import state
 from weftline.engine.core.blocking import deallocate_signal_handle
 from weftline.jit import memory
+from weftline.jit.locks import RLock
 
 if TYPE_CHECKING:
     from weftline.engine.engines import Engine
@@ -33,7 +33,7 @@ class Watch(compiled.carrier(state.SignalHandle, deallocate_signal_handle)):  # 
 
 class _Subscription(memory.carrier(state.Letter)):  # type: ignore[misc]
     def __init__(self, watch: Watch, callback: Callable[[], object]) -> None:
-        self.delivery = threading.RLock()
+        self.delivery = RLock()
         self._watch = watch  # An owner would discard a signal that nobody held, and this with it.
         self._callback = callback
 

@@ -18,7 +18,9 @@ import llvmlite
 import numpy as np
 from llvmlite import binding as llvm
 
-lock = threading.RLock()
+from weftline.jit.locks import RLock
+
+lock = RLock()
 os.register_at_fork(
     before=lock.acquire,
     after_in_parent=lock.release,

@@ -10,13 +10,13 @@ from __future__ import annotations
 import bisect
 import dataclasses
 import os
-import threading
 import weakref
 from typing import Any
 
 import numpy as np
 
 from weftline import engine
+from weftline.jit.locks import RLock
 
 
 @dataclasses.dataclass
@@ -37,7 +37,7 @@ class Returned(np.ndarray[Any, Any]):
         return self.lender, *engine.vars_of(self.view(np.ndarray))
 
 
-_lock = threading.RLock()  # It guards the next two.
+_lock = RLock()  # It guards the next two.
 _by_start: weakref.WeakValueDictionary[int, Loan] = weakref.WeakValueDictionary()
 _starts: list[int] = []  # Sorted. Those of ended loans stay until they are in the way.
 os.register_at_fork(after_in_child=_lock._at_fork_reinit)  # type: ignore[attr-defined]

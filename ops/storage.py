@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import os
-import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +11,7 @@ from weftline import engine
 from weftline.engine import Device, hooks
 from weftline.jit import memory
 from weftline.jit.gpus import Gpu
+from weftline.jit.locks import RLock
 from weftline.ops import compiled
 from weftline.ops.core.state import Notebook, Pool
 from weftline.ops.layouts import Layout, as_device
@@ -40,7 +40,7 @@ def _new_pool(device: Device) -> Any:
     return pool
 
 
-_first, _joining = _new_pool(engine.cpu(0)), threading.RLock()
+_first, _joining = _new_pool(engine.cpu(0)), RLock()
 _pools: dict[Device, Any] = {engine.cpu(0): _first}
 
 

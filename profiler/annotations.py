@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from typing import Any, Self
 
 from weftline.engine import hooks
+from weftline.jit.locks import RLock
 from weftline.profiler.recordings import Sample, Span, now
 
 _MARKER_SCOPES = ("global", "process", "thread")
@@ -122,7 +123,7 @@ class Counter(_Named):
     def __init__(self, domain: Domain, name: str, value: float | None = None) -> None:
         super().__init__(domain, name)
         self._value: float = 0
-        self._lock = threading.RLock()
+        self._lock = RLock()
         if value is not None:
             self.set_value(value)
 

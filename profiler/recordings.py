@@ -5,7 +5,6 @@ from __future__ import annotations
 import bisect
 import math
 import os
-import threading
 import time
 import weakref
 from collections.abc import Iterable
@@ -13,6 +12,7 @@ from typing import Any, NamedTuple
 
 from weftline import engine
 from weftline.engine import hooks
+from weftline.jit.locks import RLock
 from weftline.profiler.blocks import Ledger
 from weftline.profiler.dependencies import Dependencies
 from weftline.profiler.operations import Operation
@@ -25,7 +25,7 @@ _SLACK = 2**26  # Each busy thread has a large page that is not full yet.
 _PATIENCE, _LOOK_EVERY = 5.0, 0.002  # Seconds.
 _WHILE_RUNNING = 12  # Times the patience. It has a limit too: an operator may await the reporter.
 
-lock = threading.RLock()
+lock = RLock()
 """Guards every recording, and is held while a report is made of one."""
 
 _recordings: weakref.WeakSet[Recording] = weakref.WeakSet()

@@ -4,7 +4,6 @@ import contextlib
 import ctypes
 import functools
 import os
-import threading
 from typing import Any
 
 from weftline.engine.core.gpu import driver
@@ -12,12 +11,13 @@ from weftline.engine.errors import EngineError
 from weftline.jit import gpus, memory
 from weftline.jit import types as t
 from weftline.jit.layout import layout_of
+from weftline.jit.locks import RLock
 
 LIBRARY = "libcuda.so.1"
 
 table = memory.allocate(driver.Driver)  # For the compiled core.
 memory.immortal(table)
-lock = threading.RLock()
+lock = RLock()
 
 
 class _Process:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from weftline.engine.dask.nodes import Key, Nodes
 from weftline.engine.dask.running import Run
 from weftline.engine.dask.tasks import Tasks
+from weftline.jit.locks import RLock
 
 
 class Callbacks(NamedTuple):
@@ -38,7 +39,7 @@ class ObservedRun(Run):
         callbacks: Sequence[Callbacks],
     ) -> None:
         super().__init__(tasks, values)
-        self._graph, self._wanted, self._lock = graph, {*wanted}, threading.Lock()
+        self._graph, self._wanted, self._lock = graph, {*wanted}, RLock()
         self._before = [each.pretask for each in callbacks if each.pretask]
         self._after = [each.posttask for each in callbacks if each.posttask]
         self._ready, self._is_detached = _Ready(), False

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import atexit
 import os
-import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from weftline import engine
+from weftline.jit.locks import RLock
 from weftline.ops.mpi.world import World
 
 # A rank that waits for the others holds up this device's worker, and no compute. With `push_async`
@@ -16,7 +16,7 @@ from weftline.ops.mpi.world import World
 DEVICE = engine.Device("mpi")
 
 _turn = engine.Var("mpi", poison=False)
-_lock = threading.RLock()  # It guards the rest, and `World.open`.
+_lock = RLock()  # It guards the rest, and `World.open`.
 _world: World | None = None
 _has_left = _is_forked = False
 
@@ -67,7 +67,7 @@ def _before_finalize(*attribute: object) -> None:
 
 def _disown() -> None:
     global _is_forked, _lock
-    _is_forked, _lock = _world is not None, threading.RLock()
+    _is_forked, _lock = _world is not None, RLock()
 
 
 # The engine finishes its work after this handler, and mpi4py finalizes MPI after all handlers.
