@@ -41,12 +41,15 @@ _ALWAYS_PARALLEL_ABOVE = 250 * MICROSECOND
 _TRIAL_LENGTH, _PARALLEL_TRIAL_PERIOD, _SERIAL_TRIAL_PERIOD = 4, 128, 1024
 
 _LONGEST_FOR_GUESTS = 20 * MILLISECOND  # A waiter must notice a Ctrl-C within 100 ms.
-_LONGEST_LOOK_OUT = 3 * MICROSECOND
+# A caller with cold caches needs this long from its push to its wait. If it is missed it sleeps, is
+# colder still, and is missed again, which the benchmark's broadcast shows.
+_LONGEST_LOOK_OUT = 10 * MICROSECOND
 
-# A few short chunks let a late helper join in. More must be long: each jump to another restarts the
-# processor's prefetching, which the benchmark's saxpy shows.
+# A few short chunks let a late helper join in. More must be longer: each jump to another restarts
+# the processor's prefetching (the benchmark's saxpy). Yet their data must be a small part of a
+# cache, or a launch in reverse evicts what it came for (its broadcast).
 _SHORT_CHUNK, _FEW_CHUNKS = 4 * MICROSECOND, 4
-_LONG_CHUNK, _MOST_CHUNKS = 25 * MICROSECOND, 32
+_LONG_CHUNK, _MOST_CHUNKS = 8 * MICROSECOND, 32
 
 
 class SizeClass(Struct):
