@@ -16,6 +16,7 @@ from weftline.engine import hooks
 from weftline.ops import compiled, contexts, loans, mapping
 from weftline.ops.exchange import variables_of
 from weftline.ops.graph import bundling, fusion, placing, pruning
+from weftline.ops.graph.listings import Instruction, as_function
 from weftline.ops.graph.nodes import Buffer, Node, Operand, Ref, buffers_of, changed_by, given_to
 from weftline.ops.graph.tracing import Trace
 from weftline.ops.layouts import Layout
@@ -46,20 +47,13 @@ class Graph(NamedTuple):
         return (BundledProgram if bundling.may_pay(nodes) else Program)(self._replace(nodes=nodes))
 
 
-class _Instruction(NamedTuple):
-    run: Runner
-    operands: tuple[int, ...]  # These are all positions in a list of slots.
-    result: int
-    spent: list[int]
-
-
 class Program:
     """Each array is dropped once its last use is pushed, so the pool gets it back at once."""
 
     def __init__(self, graph: Graph) -> None:
         self._start: list[Any] = [None] * len(graph.inputs)
         self._slots = {buffer.whole: at for at, buffer in enumerate(graph.inputs)}
-        self._instructions: list[_Instruction] = []
+        self._instructions: list[Instruction] = []
         given, changed = given_to(graph.nodes, graph.outputs), changed_by(graph.nodes)
         for buffer in given:
             if buffer.whole not in self._slots:
@@ -70,20 +64,13 @@ class Program:
             operands = [*node.inputs, node.result] if node.work.has_out else node.inputs
             run = dataclasses.replace(node.work, name=node.label).step().run
             self._slots[node.result] = self._emit(run, *map(self._slot_of, operands))
-        self._outputs = [*map(self._view, graph.outputs)]
-        self._mark_spent()
-        del self._slots
+        outputs = [*map(self._view, graph.outputs)]
+        self._push_all = as_function(self._instructions, self._start, len(graph.inputs), outputs)
+        del self._slots, self._instructions
 
     def run(self, arrays: Sequence[NDArray]) -> list[NDArray]:
         """The caller vouches for their layouts."""
-        slots = self._start.copy()
-        slots[: len(arrays)] = arrays
-        fetch = slots.__getitem__
-        for run, operands, result, spent in self._instructions:
-            slots[result] = run(*map(fetch, operands))
-            for position in spent:
-                slots[position] = None
-        return [*map(fetch, self._outputs)]
+        return self._push_all(*arrays)
 
     def changes_an_alias(self, arrays: Sequence[NDArray]) -> bool:
         """Whether it would write to memory that it knows under two names, and takes for two."""
@@ -108,19 +95,12 @@ class Program:
         return self._emit(view, self._slots[ref.buffer.whole])
 
     def _emit(self, run: Runner, *operands: int) -> int:
-        self._instructions.append(_Instruction(run, operands, result := self._new_slot(None), []))
+        self._instructions.append(Instruction(run, operands, result := self._new_slot(None)))
         return result
 
     def _new_slot(self, value: object) -> int:
         self._start.append(value)
         return len(self._start) - 1
-
-    def _mark_spent(self) -> None:
-        needed = set(self._outputs)
-        for _, operands, result, spent in reversed(self._instructions):
-            last = {result, *operands} - needed
-            spent += [position for position in last if self._start[position] is None]
-            needed |= last
 
 
 class BundledProgram(Program):

@@ -12,6 +12,7 @@ from tests.engine.harness import TIMEOUT, Gate, blocked_in, closed_gates, eventu
 from tests.ops.reference import assert_holds
 from weftline import engine, ops
 from weftline.ops import storage
+from weftline.ops.graph.listings import Instruction, as_function
 
 MIB = 2**20
 
@@ -108,6 +109,27 @@ def test_a_chain_takes_the_memory_that_it_would_take_in_order(device):
     assert held(device) <= 3 * MIB + 4096
 
 
+def test_a_compiled_chain_lets_go_of_each_step_as_it_goes(device):
+    @ops.compile
+    def chain(x):
+        for _ in range(20):
+            x = x[::-1] + 1  # A view keeps them from being fused.
+        return x
+
+    x = ones(MIB, device)
+    assert chain(x)[-1].item() == 21
+    assert held(device) <= 3 * MIB + 4096
+
+
+def test_a_program_lets_go_of_its_constants_with_no_garbage_collection():
+    constant = np.ones(2)
+    watched, negate = weakref.ref(constant), Instruction(np.negative, (0,), 1)
+    function = as_function([negate], [constant, None], 0, [1])
+    assert function()[0].tolist() == [-1, -1]
+    del constant, function
+    assert watched() is None
+
+
 @pytest.mark.parametrize(
     "turn",
     [
@@ -119,7 +141,6 @@ def test_a_chain_takes_the_memory_that_it_would_take_in_order(device):
     ids=["results", "numpy operands", "copies", "assignments"],
 )
 def test_a_loop_that_never_waits_is_held_back(configure, device, turn):
-
     configure(max_pending_bytes=4 * MIB)
     x, given = ones(MIB, device), np.ones(MIB, "int8")
     gate, turns = Gate(engine, writes=[x]), []
