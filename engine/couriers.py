@@ -8,14 +8,15 @@ import weakref
 from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
-from weftline.engine import compiled, threads
+from weftline.engine import compiled, staffing, threads
 from weftline.jit import memory
-from weftline.jit.locks import RLock
+from weftline.jit.locks import RLock, try_under
 
 _PATIENCE = 0.2  # Seconds, for another thread's delivery. It may be in a callback that blocks.
 
 
 class Letter(Protocol):
+    # Each step refers to a Future for a moment, when `waitall` must not ask whether it was dropped.
     delivery: RLock
 
     def settle(self) -> None:
@@ -50,17 +51,17 @@ class Courier:
         if not (self.is_on_duty or self._is_dismissed or self._scheduler.is_closed):
             engine = memory.object_at(self._scheduler.engine)
             try:
-                threads.fill_post(self._thread, 0, "weftline-courier", self._serve, engine)
+                staffing.fill_post(self._thread, 0, "weftline-courier", self._serve, engine)
                 self.is_on_duty = not self._is_dismissed
             except RuntimeError:
-                if threads.can_start():
+                if staffing.can_start():
                     raise
         return self.is_on_duty
 
     def dismiss(self) -> None:
         self._is_dismissed, self.is_on_duty = True, False
         self._ring()
-        threads.join_all(self._thread)
+        staffing.join_all(self._thread)
 
     def deliver(self, *, patiently: bool = False) -> None:
         """With patience, what other threads are in the middle of delivering is waited for."""
@@ -73,7 +74,8 @@ class Courier:
             patience = _PATIENCE if patiently else 0
             for step in (self._settle, self._finish):
                 for letter in letters:
-                    patience = patience if _holding(letter, step, patience) else 0
+                    if not try_under(letter.delivery, patience, step, letter):
+                        patience = 0
         except BaseException:
             self._ring()
             raise
@@ -102,21 +104,3 @@ class Courier:
         while not self._is_dismissed:
             compiled.await_bell(ctypes.addressof(self._mail))
             self.deliver()
-
-
-def _holding(letter: Letter, step: Callable[[Letter], None], patience: float) -> bool:
-    """Gives False if the letter is still in another's hands.
-
-    Each step refers to a Future for a moment, when `waitall` must not ask whether that was dropped.
-    """
-    lock: Any = letter.delivery
-    if lock._is_owned():  # One of its callbacks is waiting.
-        return True
-    try:
-        if not lock.acquire(timeout=patience):
-            return False
-        step(letter)
-        return True
-    finally:
-        if lock._is_owned():
-            lock.release()

@@ -13,12 +13,13 @@ import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from weftline.engine import compiled, threads, workers
+from weftline.engine import compiled, staffing, workers
 from weftline.engine.core import state
 from weftline.engine.core.queues import NOTHING_READY
 from weftline.engine.device import Device
 from weftline.engine.options import TUNINGS, Options
 from weftline.jit import memory
+from weftline.jit.locks import Bell
 
 if TYPE_CHECKING:
     from weftline.engine.cuda.cards import Stream
@@ -101,7 +102,7 @@ class Crew:
             return False
         serve, engine = functools.partial(self._serve, number, self.device()), self.scheduler.engine
         name = self.name_of(number)
-        return threads.fill_post(self.threads, number, name, serve, memory.object_at(engine))
+        return staffing.fill_post(self.threads, number, name, serve, memory.object_at(engine))
 
     def _serve(self, number: int, device: Any) -> None:
         is_prepared = self._prepare(device)
@@ -143,17 +144,9 @@ class ShuffledCrew(Crew):
     """The only one in shuffle mode. `shuffling.py` says when it may start an operator."""
 
     def __init__(self, *arguments: Any) -> None:
-        self._bell = threading.Lock()
+        self.waits_changed = Bell()
         self.is_flushing = False  # Pushes have paused, so it runs until its queue is empty.
         super().__init__(*arguments)  # Last, since any wait can then find it in `by_address`.
-
-    def nudge(self) -> None:
-        """Say that a wait has begun or ended."""
-        with contextlib.suppress(RuntimeError):  # The last nudge is still unheard.
-            self._bell.release()
-
-    def await_nudge(self, seconds: float) -> bool:
-        return self._bell.acquire(timeout=seconds)
 
     def _prepare(self, device: Device) -> bool:
         return False  # It serves every device, so each operator prepares for its own.

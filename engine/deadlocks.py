@@ -11,11 +11,11 @@ import graphlib
 import os
 import time
 from collections.abc import Collection
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 from weftline.engine.census import Census, Entry
 from weftline.engine.core.state import BRIDGE
-from weftline.jit.locks import RLock
+from weftline.jit.locks import RLock, try_under
 
 if TYPE_CHECKING:
     from weftline.engine.engines import Engine
@@ -30,7 +30,7 @@ class _Lookout:
     """One look serves all waits, however many threads ask for it."""
 
     def __init__(self) -> None:
-        self.lock: Any = RLock()
+        self.lock = RLock()
         self.not_before = 0.0
         self.seen: object = None  # Only a new wait or a new push can close a cycle.
 
@@ -41,15 +41,8 @@ os.register_at_fork(after_in_child=lambda: _Lookout.__init__(_lookout))
 
 def look(current: Collection[Wait]) -> None:
     """Set `deadlock` on one wait of each cycle."""
-    started, lock = time.monotonic(), _lookout.lock
-    if started < _lookout.not_before or lock._is_owned():
-        return
-    try:
-        if lock.acquire(blocking=False):
-            _look_if_changed(current, started)
-    finally:
-        if lock._is_owned():
-            lock.release()
+    if (started := time.monotonic()) >= _lookout.not_before:
+        try_under(_lookout.lock, 0, _look_if_changed, current, started)
 
 
 def _look_if_changed(current: Collection[Wait], started: float) -> None:

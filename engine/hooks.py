@@ -15,7 +15,7 @@ from weftline.engine.dependencies import vars_of
 from weftline.engine.device import Device, check_device
 from weftline.engine.naming import Described, Label, described, name_of, owner_scope, wrappers
 from weftline.engine.options import check_integer
-from weftline.engine.threads import start_thread
+from weftline.engine.staffing import start_thread
 from weftline.engine.variables import Var, empty_var, parts_of
 from weftline.jit.gpus import Card
 

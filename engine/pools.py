@@ -6,7 +6,7 @@ import itertools
 import threading
 from typing import Any
 
-from weftline.engine import compiled, cuda, threads
+from weftline.engine import compiled, cuda, staffing
 from weftline.engine.crews import Crew, Duty, ShuffledCrew
 from weftline.engine.device import Device, check_device, cpu
 from weftline.engine.options import Options
@@ -69,10 +69,10 @@ class Pools:
         try:
             tidy = functools.partial(compiled.serve_as_janitor, self._address)
             engine = memory.object_at(self._scheduler.engine)
-            threads.fill_post(self._janitor, 0, "weftline-janitor", tidy, engine)
+            staffing.fill_post(self._janitor, 0, "weftline-janitor", tidy, engine)
             crew.staff()
         except RuntimeError:
-            if crew.threads or threads.can_start():
+            if crew.threads or staffing.can_start():
                 raise
             crew.state.is_inline = True
 
@@ -120,9 +120,9 @@ class Pools:
         self.send_off(drained)
         if janitor_too:
             compiled.dismiss_janitor(self._address)
-            threads.join_all(self._janitor)
+            staffing.join_all(self._janitor)
         for posts in dict(self._leaving).values():
-            threads.join_all(posts)
+            staffing.join_all(posts)
 
 
 def _check(device: object, lane: object) -> Device:

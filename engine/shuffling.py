@@ -17,7 +17,7 @@ def await_turn(was_idle: bool | None) -> None:
     crew.is_flushing &= not was_idle
     while not _may_start(crew):
         pushed = crew.scheduler.admission.sequence
-        if not crew.await_nudge(_PAUSE):
+        if not crew.waits_changed.wait(_PAUSE):
             crew.is_flushing = crew.scheduler.admission.sequence == pushed
 
 

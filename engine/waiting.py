@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
-from weftline.engine import compiled, crews, deadlocks, explanations, threads, workers
+from weftline.engine import compiled, crews, deadlocks, explanations, staffing, workers
 from weftline.engine.census import Target
 from weftline.engine.core import state
 from weftline.engine.core.blocking import deallocate_signal_handle
@@ -119,7 +119,7 @@ def _call_stand_in(crew: crews.Crew) -> bool:
     try:
         crew.call_stand_in()
     except RuntimeError:
-        if threads.can_start():
+        if staffing.can_start():
             raise
         memory.object_at(crew.scheduler.engine)._pools.serve_inline(crew)
         return False
@@ -130,7 +130,7 @@ def _nudge_shufflers(wait: Wait) -> None:
     others = wait.engine._pools.crews() if wait.engine._scheduler.is_shuffled else []
     for crew in [wait.crew, *others]:
         if isinstance(crew, crews.ShuffledCrew):
-            crew.nudge()
+            crew.waits_changed.ring()
 
 
 def now() -> int:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import logging
 import math
@@ -12,6 +11,7 @@ import time
 from pathlib import Path
 
 from weftline.engine import hooks
+from weftline.jit.locks import Bell
 from weftline.profiler import blocks, files, recordings, tables, traces
 from weftline.profiler.files import PathLike
 from weftline.profiler.recordings import MAX_EVENTS, Recording, lock
@@ -31,24 +31,6 @@ class _Config:
     max_events: int = MAX_EVENTS
 
 
-class _Stop:
-    """For one waiter, in place of a `threading.Event`, which a Ctrl-C can leave locked for ever."""
-
-    def __init__(self) -> None:
-        self.is_set = False
-        self._bell = threading.Lock()
-        self._bell.acquire()
-
-    def set(self) -> None:
-        self.is_set = True
-        with contextlib.suppress(RuntimeError):  # It has rung already.
-            self._bell.release()
-
-    def wait(self, seconds: float) -> bool:
-        self._bell.acquire(timeout=seconds)
-        return self.is_set
-
-
 class _Session:
     """`recordings.lock` guards it."""
 
@@ -59,7 +41,7 @@ class _Session:
         self.is_over = True  # The next run begins a new recording.
         self.is_saved = True
         self.totals_since = 0
-        self.stop_dumping = _Stop()
+        self.stop_dumping = Bell()
 
     def run(self) -> None:
         if not self.is_running:
@@ -73,11 +55,11 @@ class _Session:
     def stop(self) -> None:
         self.is_running = False
         self.recording.turn_off()
-        self.stop_dumping.set()
+        self.stop_dumping.ring()
 
     def restart_dumping(self) -> None:
-        self.stop_dumping.set()
-        self.stop_dumping = _Stop()
+        self.stop_dumping.ring()
+        self.stop_dumping = Bell()
         if self.is_running and self.config.period is not None:
             arguments = self.config.period, self.stop_dumping
             name = "weftline-profiler"
@@ -87,7 +69,7 @@ class _Session:
 
     def restart_in_child(self) -> None:
         """`recordings` empties a recording that is on. This one may only be paused or stopped."""
-        self.stop_dumping = _Stop()  # The parent's thread may have been waiting on it.
+        self.stop_dumping = Bell()  # The parent's thread may have been waiting on it.
         if not self.recording.is_on:
             self.recording = Recording(self.config.max_events)
 
@@ -107,14 +89,15 @@ class _Session:
             own = [each for each in every if each.device.kind == kind]
             files.write(prefix.with_name(name), [blocks.as_csv(own)])
 
-    def _keep_dumping(self, period: float, stopped: _Stop) -> None:
+    def _keep_dumping(self, period: float, stopped: Bell) -> None:
         rest = period
         while not stopped.wait(rest):
             started = time.monotonic()
             try:
                 with lock:
-                    if not stopped.is_set:
-                        self.write_trace()
+                    if stopped.wait(0):
+                        return
+                    self.write_trace()
             except OSError:
                 _log.exception("the profiler could not write its trace, and will stop trying")
                 return

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import os
-import threading
 import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -153,8 +152,8 @@ class Helper:
 def _status_of(error: BaseException) -> int:
     if isinstance(error, OperatorError | CancelledError):
         return state.FAILED
-    is_main = threading.get_ident() == threading.main_thread().ident
-    if isinstance(error, KeyboardInterrupt) or (is_main and not isinstance(error, Exception)):
+    from_handler = threads.is_main() and not isinstance(error, Exception)
+    if isinstance(error, KeyboardInterrupt) or from_handler:
         return state.INTERRUPTED
     return state.TIMED_OUT if isinstance(error, TimeoutError) else state.REFUSED
 

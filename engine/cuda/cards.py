@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from weftline.engine import compiled, threads
+from weftline.engine import compiled, staffing
 from weftline.engine.core import state as core
 from weftline.engine.core.gpu import (
     driver,
@@ -141,7 +141,7 @@ class Stream:
         with contextlib.suppress(RuntimeError):  # Without one, the worker awaits each operator.
             serve = functools.partial(_serve_as_lander, address)
             self._state.has_lander = bool(
-                lander and threads.fill_post(posts, 0, lander, serve, None)
+                lander and staffing.fill_post(posts, 0, lander, serve, None)
             )
         try:
             yield

@@ -1,6 +1,26 @@
-"""The lock that the main thread may take, against real signals."""
+"""The ways to lock and to wake that the main thread may use."""
 
 from tests.children import run_script
+from tests.engine.harness import TIMEOUT, in_thread
+from weftline.jit.locks import Bell, RLock, try_under
+
+
+def test_trying_a_lock_acts_only_if_it_is_free():
+    lock, acts = RLock(), []
+    assert try_under(lock, 0, acts.append, "free")
+    with lock:
+        assert try_under(lock, 0, acts.append, "its own")
+        assert not in_thread(try_under, lock, 0, acts.append, "another's").result(TIMEOUT)
+    assert in_thread(try_under, lock, 0, acts.append, "free again").result(TIMEOUT)
+    assert acts == ["free", "free again"]
+
+
+def test_a_bell_is_heard_once_however_often_it_rang():
+    bell = Bell()
+    assert not bell.wait(0)
+    bell.ring()
+    bell.ring()
+    assert [bell.wait(0), bell.wait(0)] == [True, False]
 
 
 def test_ctrl_c_in_a_with_statement_leaves_the_lock_as_it_was():
