@@ -4,7 +4,6 @@ import pytest
 from tests.children import run_script
 from tests.ops.reference import numpy_dot
 from weftline import engine, ops
-from weftline.ops import blas
 
 generator = np.random.default_rng(7)
 
@@ -195,21 +194,27 @@ def test_errors_are_numpys_and_name_the_shapes(name, left, right, rest, error):
     assert str(caught.value).startswith(f"{name}(float32 {left}, float32 {right}): ")
 
 
-def test_numpy_does_the_work_when_blas_is_not_found(monkeypatch):
-    calls, through_numpy = [], blas.through_numpy
-    monkeypatch.setattr(blas, "_SPELLINGS", ("absent_{}",))
-    monkeypatch.setattr(blas, "find", blas.find.__wrapped__)
-    monkeypatch.setattr(blas, "through_numpy", lambda *x: calls.append(through_numpy(*x)))
-    ops.matmul.__self__._runners.clear()
-    try:
-        for left, right in MATMUL_SHAPES:
-            check("matmul", sample(left, "float32"), sample(right, "float32"))
+def test_numpy_does_the_work_when_blas_is_not_found():
+    run_script(
+        f"""
+        import numpy as np
+        from weftline import ops
+        from weftline.ops import blas
+
+        calls, through_numpy = [], blas.through_numpy
+        blas._SPELLINGS = ("absent_{{}}",)
+        blas.through_numpy = lambda *operands: calls.append(through_numpy(*operands))
+        generator = np.random.default_rng(7)
+        for shapes in {MATMUL_SHAPES}:
+            a, b = (generator.integers(-9, 10, shape).astype("float32") for shape in shapes)
+            product = ops.from_numpy(a) @ ops.from_numpy(b)
+            np.testing.assert_array_equal(product.asnumpy(), a @ b, strict=True)
         x = ops.ones((20, 20))
         x @= x.T
         assert x.tolist() == [[20] * 20] * 20
-    finally:
-        ops.matmul.__self__._runners.clear()
-    assert len(calls) > 10
+        assert len(calls) > 10
+        """
+    )
 
 
 @pytest.mark.parametrize(

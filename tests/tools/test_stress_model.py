@@ -4,10 +4,12 @@ import ast
 import dataclasses
 import inspect
 import itertools
+import types
 
 import numpy as np
 import pytest
 
+from weftline.engine import Engine
 from weftline.tools.stress import audit, driver, flood, history, language, listing, model
 from weftline.tools.stress.generator import Sizes, generate
 from weftline.tools.stress.history import Counts, Event, Scope, Violation
@@ -170,6 +172,32 @@ def test_the_compiled_model_agrees_with_the_general_one():
     assert min(compiled.counts) > 0
     general = [story.model.variables[v] for v in range(case.variables)]
     assert np.array_equal(compiled.variables[:, :2], [(v.value, v.version) for v in general])
+
+
+@pytest.mark.parametrize(
+    ("spoil", "complaint"),
+    [
+        (lambda pushes: pushes[1:], "the runs of operator"),
+        (lambda pushes: [*pushes[:50][::-1], *pushes[50:]], "the hash of what was read"),
+    ],
+    ids=["lost", "out of order"],
+)
+def test_a_flood_notices_an_engine_that_goes_wrong(spoil, complaint):
+    pushes = []
+
+    def waitall():
+        for args, options in spoil(pushes):
+            engine.push(*args, **options)
+        engine.waitall()
+
+    with Engine(workers=2) as engine:
+        faulty = types.SimpleNamespace(
+            push=lambda *args, **options: pushes.append((args, options)),
+            waitall=waitall,
+            stats=engine.stats,
+        )
+        with pytest.raises(Violation, match=complaint):
+            flood.run_on(faulty, flood.Flood(seed=0, length=100, variables=4))
 
 
 STATEMENTS = (
