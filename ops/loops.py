@@ -8,6 +8,7 @@ import dataclasses
 import functools
 import itertools
 import linecache
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, cast
 
@@ -38,6 +39,28 @@ def {name}(task):
 _PLAIN_LOOP = """\
 for column in {columns}(columns):
     {statement}"""
+
+# Each span first asks for memory that lies some way ahead, in this row or the next. The processor's
+# own prefetching stops at every page, and does not know where a row ends.
+_PREFETCHING_LOOP = """\
+first = 0
+while first < columns:
+    wraps = first + {lead} >= columns
+    lead = first + {lead} - wraps * columns
+    for line in range({lines}):
+        ahead = lead + line * {line}
+        {prefetches}
+    stop = min(first + {span}, columns)
+    for step in independent(stop - first):
+        column = first + step
+        {statement}
+    first = stop"""
+_PREFETCH = "prefetch(start{0} + wraps * down[{0}] + ahead * {1}, for_writing={2})"
+
+# In bytes of the widest operand, and chosen with the benchmark's broadcast and library. Short rows,
+# and arrays that the nearer caches hold, take up to twice as long with prefetching.
+_LINE, _SPAN, _LEAD = 64, 512, 1024
+_LONG_ROW, _LARGE_ARRAY = 2 * _LEAD, 2**21
 
 # A span is tested before any of it is written, since the result may be an input. It is short enough
 # to stay in the nearest cache until then. The `prefetch` keeps LLVM from vectorising the last loop,
@@ -108,10 +131,22 @@ def swap_bytes(value: Any) -> Any:
     return swapped[0]
 
 
+def pays_to_prefetch(axes: Sequence[Axis], *operands: Access) -> bool:
+    widest = max(_dense_sizes(operands).values(), default=0)
+    elements = math.prod(axis.length for axis in axes)
+    return axes[0].tile * widest >= _LONG_ROW and elements * widest >= _LARGE_ARRAY
+
+
+def _dense_sizes(operands: Sequence[Access]) -> dict[int, int]:
+    return {at: each.stored.itemsize for at, each in enumerate(operands) if each.mode == "dense"}
+
+
 @functools.cache
-def mapping_kernel(body: Callable[..., Any], result: Access, *inputs: Access) -> jit.Kernel:
+def mapping_kernel(
+    body: Callable[..., Any], result: Access, *inputs: Access, prefetches: bool
+) -> jit.Kernel:
     """`result = body(*inputs)`"""
-    return _Writer([result, *inputs]).mapping_kernel(body)
+    return _Writer([result, *inputs]).mapping_kernel(body, prefetches=prefetches)
 
 
 @functools.cache
@@ -212,18 +247,34 @@ class _Writer:
         stored = self._in_byte_order(at, f"Stored{at}(Computed{at}({value}))")
         return f"{self._element(at, shift)} = {stored}"
 
-    def mapping_kernel(self, body: Callable[..., Any]) -> jit.Kernel:
+    def mapping_kernel(self, body: Callable[..., Any], *, prefetches: bool = False) -> jit.Kernel:
         values = ", ".join(self.read(at) for at in range(1, len(self._operands)))
         statement = self.write(0, f"body({values})")
-        if not isinstance(body, Guarded):
-            return self.kernel(body, statement)
-        quick = self.write(0, f"quick({values})")
-        loop = _GUARDED_LOOP.format(values=values, quick=quick, general=statement)
-        return self._around(loop, "prange", body.general, applies=body.applies, quick=body.quick)
+        if isinstance(body, Guarded):
+            quick = self.write(0, f"quick({values})")
+            loop = _GUARDED_LOOP.format(values=values, quick=quick, general=statement)
+            helpers = {"applies": body.applies, "quick": body.quick}
+            return self._around(loop, "prange", body.general, **helpers)
+        if prefetches:
+            return self._around(self._prefetching_loop(statement), "prange", body)
+        return self.kernel(body, statement)
 
     def kernel(self, body: object, statement: str, *, in_order: bool = False) -> jit.Kernel:
         pieces, columns = ("range", "range") if in_order else ("prange", "independent")
         return self._around(_PLAIN_LOOP.format(columns=columns, statement=statement), pieces, body)
+
+    def _prefetching_loop(self, statement: str) -> str:
+        sizes = _dense_sizes(self._operands)
+        line, span, lead = (each // max(sizes.values()) for each in (_LINE, _SPAN, _LEAD))
+        prefetches = "; ".join(_PREFETCH.format(at, size, at == 0) for at, size in sizes.items())
+        return _PREFETCHING_LOOP.format(
+            lines=_SPAN // _LINE,
+            line=line,
+            span=span,
+            lead=lead,
+            prefetches=prefetches,
+            statement=statement,
+        )
 
     def _around(self, loop: str, pieces: str, body: object, **helpers: object) -> jit.Kernel:
         name = f"{getattr(body, '__name__', 'copy')}_loop"

@@ -17,6 +17,7 @@ from tests.ops.operands import (
 )
 from tests.ops.reference import assert_holds, check, nearly_equal, same_numbers
 from weftline import ops
+from weftline.ops import loops
 
 NATIVE_FORMS = [form for form in ARRAY_FORMS if form != "big-endian"]
 
@@ -69,6 +70,22 @@ def test_every_element_of_a_loop_of_many_pieces_is_computed(shape):
     x = counting(*shape)
     for other in (Held(-x), Held(-x, "transposed"), Held(x[..., :1]), Held(x[:1], "reversed")):
         check(ops.subtract, np.subtract, Held(x), other)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "float64"])
+def test_a_loop_that_prefetches_ends_where_its_rows_do(dtype, monkeypatch):
+    verdicts, pays = [], loops.pays_to_prefetch
+    monkeypatch.setattr(
+        loops, "pays_to_prefetch", lambda *args: verdicts.append(pays(*args)) or verdicts[-1]
+    )
+    x = np.random.default_rng(0).integers(50, size=(1031, 2077)).astype(dtype)
+    check(ops.subtract, np.subtract, Held(x), Held(x[:1]))
+    check(ops.less, np.less, Held(x.ravel()), Held(x.ravel()[::-1].copy()))
+    wide = ops.array(x)
+    wide[:, 3:-5] -= wide[:, :1]
+    x[:, 3:-5] -= x[:, :1].copy()
+    assert_holds(wide, x)
+    assert verdicts.count(True) >= 3
 
 
 @pytest.mark.parametrize("dtype", ["int8", "int16", "float32", "float64"])
