@@ -32,12 +32,12 @@ def cos(x: Any) -> Any:
 
 @function
 def tan(x: Any) -> Any:
-    if IS_FUSED or sizeof(type(x)) == 4:
+    if sizeof(type(x)) == 4:
         return sin(x) / cos(x)
-    if is_near(x):
-        return near_tan(x)
+    r, quarters = (abs(x), 0) if is_near(x) else reduce_angle(x)
+    if IS_FUSED or is_near(x):
+        return math.copysign(1.0, x) * _sine64(r, quarters) / _sine64(r, quarters + 1)
     # Unfused, the errors of the reduction, a sine and a cosine would add up to more than 4 ULP.
-    r, quarters = reduce_angle(x)
     tangent = math.tan(r)
     return math.copysign(1.0, x) * (-1 / tangent if quarters & 1 else tangent)
 
