@@ -16,7 +16,7 @@ _PATIENCE = 0.2  # Seconds, for another thread's delivery. It may be in a callba
 
 
 class Letter(Protocol):
-    # Each step refers to a Future for a moment, when `waitall` must not ask whether it was dropped.
+    # Held for each step, which refers to a Future: `waitall` must not then ask if that was dropped.
     delivery: RLock
 
     def settle(self) -> None:

@@ -69,7 +69,7 @@ _GUARDED_LOOP = """\
 first = 0
 while first < columns:
     stop, is_usual = min(first + 512, columns), True
-    for step in range(stop - first):
+    for step in independent(stop - first, 2):  # More vectors at a step only take longer to compile.
         column = first + step
         is_usual &= applies({values})
     if is_usual:
@@ -131,7 +131,9 @@ def swap_bytes(value: Any) -> Any:
     return swapped[0]
 
 
-def pays_to_prefetch(axes: Sequence[Axis], *operands: Access) -> bool:
+def pays_to_prefetch(body: object, axes: Sequence[Axis], *operands: Access) -> bool:
+    if isinstance(body, Guarded):  # Its time goes into computing.
+        return False
     widest = max(_dense_sizes(operands).values(), default=0)
     elements = math.prod(axis.length for axis in axes)
     return axes[0].tile * widest >= _LONG_ROW and elements * widest >= _LARGE_ARRAY
