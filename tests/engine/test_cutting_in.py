@@ -17,7 +17,7 @@ import pytest
 
 from tests.engine.harness import in_thread
 from weftline import engine
-from weftline.engine import threads
+from weftline.engine import staffing
 
 TIMEOUT = 20
 FACE = os.path.dirname(engine.__file__)
@@ -132,7 +132,7 @@ def test_an_interrupted_done_never_strands_its_operator():
 @pytest.fixture
 def patient_starts(monkeypatch):
     """On a busy machine an interrupted start could otherwise outlast the test's look at it."""
-    monkeypatch.setattr(threads, "_PATIENCE", TIMEOUT)
+    monkeypatch.setattr(staffing, "_PATIENCE", TIMEOUT)
 
 
 @pytest.mark.usefixtures("patient_starts")
