@@ -4,6 +4,7 @@ A program often runs right after a kernel has swept the caches. A loop over its 
 takes longer than the pushes themselves, which the benchmark's bound broadcast shows.
 """
 
+import types
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -21,20 +22,23 @@ def as_function(
 ) -> Callable[..., list[Any]]:
     """Its arguments fill the first slots. Those that no instruction fills either are constants."""
     results = {each.result for each in instructions}
-    scope: dict[str, Any] = {"__name__": __name__}  # By this, a failure passes over its frame.
-    scope |= {_names([at]): slots[at] for at in range(arity, len(slots)) if at not in results}
-    lines, needed = [f"return [{_names(outputs)}]"], set(outputs)
+
+    def spell(positions: Iterable[int]) -> str:
+        return ", ".join(
+            f"slot{at}" if at < arity or at in results else f"fixed[{at}]" for at in positions
+        )
+
+    # The constants, and in each result's place its runner. As globals they would, without the GIL,
+    # last until a garbage collection. As a closure they would be slow to compile in large programs.
+    fixed = [*slots]
+    lines, needed = [f"return [{spell(outputs)}]"], set(outputs)
     for run, operands, result in reversed(instructions):
         if spent := ({result, *operands} & results) - needed:
-            lines.append(f"del {_names(spent)}")
+            lines.append(f"del {spell(spent)}")
             needed |= spent
-        lines.append(f"{_names([result])} = run{result}({_names(operands)})")
-        scope[f"run{result}"] = run
-    source = "\n    ".join([f"def push_all({_names(range(arity))}):", *reversed(lines)])
+        fixed[result] = run
+        lines.append(f"slot{result} = fixed[{result}]({spell(operands)})")
+    source = "\n    ".join([f"def push_all(fixed, {spell(range(arity))}):", *reversed(lines)])
+    scope: dict[str, Any] = {"__name__": __name__}  # By this, a failure passes over its frame.
     exec(compile(source, "<ops.program>", "exec"), scope)
-    # Left in its own globals, it would be a cycle that keeps the constants' memory.
-    return scope.pop("push_all")  # type: ignore[no-any-return]
-
-
-def _names(slots: Iterable[int]) -> str:
-    return ", ".join(f"slot{at}" for at in slots)
+    return types.MethodType(scope["push_all"], fixed)
