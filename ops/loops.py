@@ -13,7 +13,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, cast
 
 from weftline import jit
-from weftline.jit import lowlevel
+from weftline.jit import backend, lowlevel
 from weftline.jit.lowlevel import Pointer, stack_array, u8
 from weftline.ops.core import tasks
 from weftline.ops.core.pieces import Tiling
@@ -132,11 +132,17 @@ def swap_bytes(value: Any) -> Any:
 
 
 def pays_to_prefetch(body: object, axes: Sequence[Axis], *operands: Access) -> bool:
-    if isinstance(body, Guarded):  # Its time goes into computing.
-        return False
+    if isinstance(body, Guarded) or not _gains_by_prefetching(backend.host()):
+        return False  # A guarded body's time goes into computing.
     widest = max(_dense_sizes(operands).values(), default=0)
     elements = math.prod(axis.length for axis in axes)
     return axes[0].tile * widest >= _LONG_ROW and elements * widest >= _LARGE_ARRAY
+
+
+def _gains_by_prefetching(target: backend.Target) -> bool:
+    """Intel's Xeons do. AMD's Zen 5 loses 10 to 30%, and only AMD's processors have SSE4a."""
+    features = target.features.split(",")
+    return "+avx512f" in features and "+sse4a" not in features
 
 
 def _dense_sizes(operands: Sequence[Access]) -> dict[int, int]:

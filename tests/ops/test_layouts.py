@@ -17,6 +17,7 @@ from tests.ops.operands import (
 )
 from tests.ops.reference import assert_holds, check, nearly_equal, same_numbers
 from weftline import ops
+from weftline.jit import backend
 from weftline.ops import loops
 
 NATIVE_FORMS = [form for form in ARRAY_FORMS if form != "big-endian"]
@@ -72,9 +73,23 @@ def test_every_element_of_a_loop_of_many_pieces_is_computed(shape):
         check(ops.subtract, np.subtract, Held(x), other)
 
 
+@pytest.mark.parametrize(
+    ("features", "gains"),
+    [
+        ("+avx512f,-sse4a", True),
+        ("+avx512f,+sse4a", False),
+        ("-avx512f,-sse4a", False),
+        ("", False),
+    ],
+)
+def test_only_intels_xeons_prefetch(features, gains):
+    assert loops._gains_by_prefetching(backend.host()._replace(features=features)) is gains
+
+
 @pytest.mark.parametrize("dtype", ["int8", "float64"])
 def test_a_loop_that_prefetches_ends_where_its_rows_do(dtype, monkeypatch):
     verdicts, pays = [], loops.pays_to_prefetch
+    monkeypatch.setattr(loops, "_gains_by_prefetching", lambda target: True)
     monkeypatch.setattr(
         loops, "pays_to_prefetch", lambda *args: verdicts.append(pays(*args)) or verdicts[-1]
     )
