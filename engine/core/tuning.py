@@ -33,23 +33,25 @@ from weftline.jit.lowlevel import (
 
 # Outside these serial times there is nothing to decide. `weftline tune` shows where the real
 # break-even points lie between them.
-_ALWAYS_SERIAL_BELOW = 3 * MICROSECOND // 2
+_ALWAYS_SERIAL_BELOW = 3 * MICROSECOND // 4
 _ALWAYS_PARALLEL_ABOVE = 250 * MICROSECOND
+# A loop under this gains from threads only in a run of launches, on cores that are close together.
+_TINY = 3 * MICROSECOND // 2
 
 # In a run of launches trials come in bursts: the first only wakes the helpers and moves the data.
-# Trying serial is rarer: it costs more, and parallel launches already say much about it.
-_TRIAL_LENGTH, _PARALLEL_TRIAL_PERIOD, _SERIAL_TRIAL_PERIOD = 4, 128, 1024
+# Trying serial is rare: it costs more, and parallel launches already say much about it. So is
+# trying parallel on a tiny loop, which may then take twice as long.
+_TRIAL_LENGTH, _TRIAL_PERIOD, _RARE_TRIAL_PERIOD = 4, 128, 1024
 
 _LONGEST_FOR_GUESTS = 20 * MILLISECOND  # A waiter must notice a Ctrl-C within 100 ms.
 # A caller with cold caches needs this long from its push to its wait. If it is missed it sleeps, is
 # colder still, and is missed again, which the benchmark's broadcast shows.
 _LONGEST_LOOK_OUT = 10 * MICROSECOND
 
-# A few short chunks let a late helper join in. More must be longer: each jump to another restarts
-# the processor's prefetching (the benchmark's saxpy). Yet their data must be a small part of a
-# cache, or a launch in reverse evicts what it came for (its broadcast).
-_SHORT_CHUNK, _FEW_CHUNKS = 4 * MICROSECOND, 4
-_LONG_CHUNK, _MOST_CHUNKS = 8 * MICROSECOND, 32
+# Short chunks let a late helper join in, and their data must be a small part of a cache, or a
+# launch in reverse evicts what it came for (the benchmark's saxpy and broadcast). Yet each jump to
+# another restarts the processor's prefetching.
+_CHUNK_TIME, _MOST_CHUNKS = 3 * MICROSECOND, 32
 
 
 class SizeClass(Struct):
@@ -111,7 +113,7 @@ def choose_threads(launch: Launch, forced: i64) -> i64:
     crew, expected = launch.queue.crew, launch.expected
     tuning = crew.tuning if forced == AUTO else forced
     most = min(crew.size, crew.thread_limit, launch.loop.count, forkjoin.MAX_THREADS)
-    if most == 1 or tuning == SERIAL or (tuning == AUTO and 0 < expected < _ALWAYS_SERIAL_BELOW):
+    if most == 1 or tuning == SERIAL or (tuning == AUTO and is_too_short(launch)):
         return 1
     launch.awake = launch.queue.searching.load("relaxed")
     has_core = crew.size - launch.awake - crew.sleeping.load("relaxed") < crew.cores
@@ -129,18 +131,27 @@ def choose_threads(launch: Launch, forced: i64) -> i64:
 
 
 @function
+def is_too_short(launch: Launch) -> bool:
+    return 0 < launch.expected < (_ALWAYS_SERIAL_BELOW if is_in_a_run(launch) else _TINY)
+
+
+@function
+def is_in_a_run(launch: Launch) -> bool:
+    """Helpers that are woken in a run of launches stay awake for the rest of it."""
+    return launch.started - launch.queue.launches.last_ended.load("relaxed") < sync.SPIN_TIME
+
+
+@function
 def weigh(launch: Launch, most: i64) -> i64:
     queue, known = launch.queue, launch.known
-    # Helpers that are woken in a run of launches stay awake for the rest of it.
-    in_a_run = launch.started - queue.launches.last_ended.load("relaxed") < sync.SPIN_TIME
-    awake = launch.awake > 0 or in_a_run
+    awake = launch.awake > 0 or is_in_a_run(launch)
     overhead = estimate(known.overhead, awake).load("relaxed")
     if overhead == 0:
         overhead = estimate(queue.crew.scheduler.runtime.overhead, awake).load("relaxed")
     threads = min(max(i64(launch.expected) // max(overhead, MICROSECOND), 2), most)
     pays = launch.expected / threads + overhead < launch.expected
     launches = known.serial_launches.load("relaxed") + known.parallel_launches.load("relaxed")
-    period = _SERIAL_TRIAL_PERIOD if pays else _PARALLEL_TRIAL_PERIOD
+    period = _RARE_TRIAL_PERIOD if pays or launch.expected < _TINY else _TRIAL_PERIOD
     is_trial = 0 < launches % period <= (_TRIAL_LENGTH if awake else 1)
     return threads if pays != is_trial else 1
 
@@ -170,8 +181,8 @@ def run_shared(launch: Launch, context: Context, threads: i64) -> bool:
     learn_cost(launch.known, busy / launch.work, False)
     serial, awake = serial_time(launch), launch.awake > 0
     # A helper that is awake and does not come has no core for now. That is no reason to stop,
-    # unless asking cost more than help would have saved, as when the launcher had to change cores.
-    is_telling = was_helped or not awake or elapsed - busy > serial / 2
+    # unless asking cost half of what help would have saved, as between cores that are far apart.
+    is_telling = was_helped or not awake or elapsed - busy > serial / 4
     if serial < _ALWAYS_PARALLEL_ABOVE and is_telling:
         overhead = max(elapsed - i64(serial / threads), 1)
         learn_overhead(launch.known.overhead, awake, overhead)
@@ -182,7 +193,7 @@ def run_shared(launch: Launch, context: Context, threads: i64) -> bool:
 @function
 def chunks_in(share: i64) -> i64:
     """How many to cut a share of so many nanoseconds into."""
-    return max(1, min(share // _SHORT_CHUNK, _FEW_CHUNKS), min(share // _LONG_CHUNK, _MOST_CHUNKS))
+    return min(max(share // _CHUNK_TIME, 1), _MOST_CHUNKS)
 
 
 @function

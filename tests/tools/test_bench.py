@@ -246,7 +246,7 @@ def test_the_search_can_find_nothing():
 
 def test_the_tuner_row_keeps_in_step_with_the_engine():
     assert parallel.PARKING_PAUSE * sync.SECOND >= 4 * sync.SPIN_TIME
-    assert parallel.TRIAL_PERIOD % tuning._PARALLEL_TRIAL_PERIOD == 0
+    assert parallel.TRIAL_PERIOD % tuning._TRIAL_PERIOD == 0
 
 
 def test_a_gate_opens_even_if_its_block_raises():
