@@ -10,7 +10,7 @@ from __future__ import annotations
 from typing import cast
 
 from weftline.engine.core import placement, sync
-from weftline.engine.core.state import Region, Scheduler
+from weftline.engine.core.state import Region, Scheduler, Worker
 from weftline.jit import function
 from weftline.jit.lowlevel import i64
 
@@ -76,6 +76,14 @@ def look_out(scheduler: Scheduler, patience: i64) -> bool:
 @function
 def is_available(scheduler: Scheduler) -> bool:
     return scheduler.lobby.mailbox.load("relaxed") == _AVAILABLE
+
+
+@function
+def make_way(worker: Worker) -> None:
+    """Leave the guest's core, where each would spin while the other needs to run."""
+    scheduler = worker.queue.crew.scheduler
+    if is_available(scheduler):
+        placement.step_aside(worker, scheduler.lobby.core.load("relaxed"))
 
 
 @function

@@ -13,7 +13,7 @@ A waker counts the sleeper as searching at once, so a burst of pushes costs one 
 
 from __future__ import annotations
 
-from weftline.engine.core import operators, queues, sync
+from weftline.engine.core import guests, operators, queues, sync
 from weftline.engine.core.queues import NOTHING_READY
 from weftline.engine.core.state import Chain, Operator, Queue, Region, Worker
 from weftline.jit import function
@@ -108,6 +108,7 @@ def take(worker: Worker) -> tuple[Operator | None, Region | None, i64]:
 def await_work(worker: Worker) -> bool:
     """For a searcher, without the GIL. Returns when there may be work, or False if dismissed."""
     queue = worker.queue
+    guests.make_way(worker)
     give_up = sync.now() + sync.SPIN_TIME
     while sync.now() < give_up:
         for _ in range(_LOOKS_BETWEEN_YIELDS):

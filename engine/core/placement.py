@@ -1,4 +1,4 @@
-"""Keeping the threads of one parallel loop off each other's cores.
+"""Keeping threads that work together off each other's cores.
 
 Linux may wake a thread on its waker's core although another is idle, and often does in a virtual
 machine. It takes some milliseconds to part them, so a worker that notices moves by itself. It

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from weftline import jit
-from weftline.engine.core import placement
-from weftline.engine.core.state import Worker
+from weftline.engine.core import guests, placement
+from weftline.engine.core.state import Queue, Scheduler, Worker
 from weftline.jit.lowlevel import stack
 
 pytestmark = pytest.mark.skipif(not hasattr(os, "sched_getaffinity"), reason="needs Linux")
@@ -31,3 +31,26 @@ def test_moving_leaves_the_affinity_as_it_was(is_pinned):
         assert tried[0]
     finally:
         os.sched_setaffinity(0, original)
+
+
+@jit.kernel
+def go_idle(has_guest, out):
+    worker, scheduler = stack(Worker), stack(Scheduler)
+    worker.queue = stack(Queue)
+    worker.queue.crew.scheduler = scheduler
+    guests.arrive(scheduler)
+    if not has_guest:
+        guests.depart(scheduler)
+    guests.make_way(worker)
+    out[0] = worker.may_move_at > 0
+
+
+@pytest.mark.parametrize("has_guest", [False, True])
+def test_an_idle_worker_leaves_a_core_only_while_a_caller_spins_on_it(has_guest):
+    original, tried = os.sched_getaffinity(0), np.zeros(1, bool)
+    os.sched_setaffinity(0, {min(original)})
+    try:
+        go_idle(has_guest, tried)
+    finally:
+        os.sched_setaffinity(0, original)
+    assert tried[0] == has_guest
