@@ -50,6 +50,8 @@ def finish(operator: Operator, failure: Failure | None, worker: Worker | None) -
     journal.note(operator, entries.ENDED, operator.outcome - COMPLETED, 0, 0)
     if operator.probe is not None:
         probes.report(operator, operator.probe)
+    if worker is not None:
+        reclaim.leave_hint(operator, worker)
     released = stack(Chain)
     let_go(scheduler, operator, released)
     successor = pass_on(scheduler, released, worker)

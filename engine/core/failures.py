@@ -26,7 +26,7 @@ from weftline.engine.core.state import (
 )
 from weftline.jit import cpython as py
 from weftline.jit import function
-from weftline.jit.lowlevel import sizeof
+from weftline.jit.lowlevel import prefetch, sizeof
 
 
 @function
@@ -153,6 +153,7 @@ def mark_writes(operator: Operator, marks: Poison | None) -> bool:
         variable = request.variable
         if not request.mode & WRITES:
             continue
+        prefetch(variable.poison)  # Or the line would come twice: to be read, and to be written.
         old = variable.poison.load("relaxed")
         if operator.outcome == COMPLETED:
             variable.version.store(variable.version.load("relaxed") + 1, "relaxed")

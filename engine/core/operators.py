@@ -105,8 +105,8 @@ def append(chain: Chain, operator: Operator) -> None:
 @function
 def pop(chain: Chain) -> Operator | None:
     operator = chain.first
-    if operator is not None:
+    if operator is None or operator is chain.last:  # To look at its `next` could cost a miss.
+        chain.first = chain.last = None
+    else:
         chain.first = operator.next
-        if chain.first is None:
-            chain.last = None
     return operator

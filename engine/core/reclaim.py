@@ -13,6 +13,7 @@ from weftline.engine.core.state import (
     BORROWERS_STACK,
     BORROWS,
     FINISHED,
+    HINT_DISTANCE,
     KEEPS_PROMISE,
     LENDS,
     RETIRED_STACKS,
@@ -24,6 +25,7 @@ from weftline.engine.core.state import (
     Retired,
     Runtime,
     Scheduler,
+    Worker,
 )
 from weftline.engine.core.sync import MILLISECOND
 from weftline.jit import cpython as py
@@ -46,6 +48,16 @@ def stack_for(scheduler: Scheduler, operator: Operator) -> Retired:
     borrows = operator.references == BORROWS
     number = BORROWERS_STACK if borrows else operator.worker % WORKERS_STACKS
     return scheduler.retirement.stacks[number]
+
+
+@function
+def leave_hint(operator: Operator, worker: Worker) -> None:
+    """Point it at one that lies deeper in the stack, or is gone. That is only for prefetching.
+
+    Following `next` alone, a reclaimer would wait out a miss in another core's cache at each step.
+    """
+    turn = worker.turn = (worker.turn + 1) % HINT_DISTANCE
+    operator.other, worker.recent[turn] = worker.recent[turn], operator
 
 
 @function
@@ -113,6 +125,7 @@ def collect_some(admission: Admission, first: Operator) -> Operator | None:
     while rest is not None and count < COLLECT_EVERY:
         operators.prefetch_all(rest.next)
         prefetch(rest.next)
+        operators.prefetch_all(rest.other)
         attempts = 0
         while rest.stage.load("acquire") != FINISHED:
             attempts = sync.back_off(attempts)

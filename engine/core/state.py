@@ -10,13 +10,14 @@ Structs that different threads write are aligned, so that they share no cache li
 
 from __future__ import annotations
 
+import sys
 from typing import Annotated
 
 from weftline.engine.core.entries import Journal
 from weftline.engine.core.python_side import PythonSide
 from weftline.engine.core.sync import Lock
 from weftline.jit.abi import Context, Fault, Loop
-from weftline.jit.cpython import Maybe, PyObject
+from weftline.jit.cpython import IS_FREE_THREADED, OBJECT_HEADER, Maybe, PyObject
 from weftline.jit.dispatch import Known
 from weftline.jit.lowlevel import Atomic, Inline, Length, Pointer, Struct, i16, i32, i64, u8
 
@@ -58,6 +59,13 @@ FIRST_FOREIGN_THREAD = 2**30  # The C API numbers threads from here on. See `Run
 
 SPLIT = -1  # Variable.engine, once the variable stands for others.
 
+# CPython lays objects of one size end to end. So if a Var fills whole cache lines, each starts this
+# far into one, after the headers of its pool and of the collector. Only speed depends on it.
+_VAR_OFFSET = 16 if IS_FREE_THREADED or sys.version_info >= (3, 12) else 0
+_VAR_PADDING = -(_VAR_OFFSET + OBJECT_HEADER + 3 * 8) % CACHE_LINE  # After three words.
+
+HINT_DISTANCE = 4  # See `reclaim.leave_hint`.
+
 
 class Variable(Struct):
     """Inside a `Var`: a FIFO of requests. All zeros is an idle variable."""
@@ -66,11 +74,12 @@ class Variable(Struct):
     engine: Atomic[i64]  # The identity of the scheduler that owns it, 0 or SPLIT.
     is_deleted: Atomic[u8]  # Set under the owner's admission lock, which also guards the next.
     mention: Request | None  # Of the operator being admitted, to spot a second mention.
-    padding: Annotated[Pointer[u8], Length(CACHE_LINE - 8)]
+    padding: Annotated[Pointer[u8], Length(_VAR_PADDING)]
 
+    # From here to `poison` is one line, which passes between pushers and workers.
     lock: Inline[Lock]  # Guards the next six.
     holders: i32  # Granted requests: a number of readers, or -1 for one that excludes.
-    first: Request | None  # Not yet granted.
+    first: Atomic[Request | None]  # Not yet granted. A writer also reads it without the lock.
     last: Request | None
     watchers: Operator | None  # Waiters whose turn has come, but for some earlier readers.
     writes_pushed: i64  # Only Python reads it, without the lock.
@@ -88,6 +97,7 @@ class Variable(Struct):
     flying_reads: i32
     flying_writes: i32
     flights: Request | None  # The latest write, and each stream's latest read since.
+    filler: i64  # Brings a Var to whole lines.
 
 
 class Request(Struct):
@@ -128,7 +138,7 @@ class Operator(Struct):
     sequence: i64  # Its place in the engine's one order of pushes.
     nbytes: i64
     ticket: i64  # Its place among ready operators of its priority. A watcher's count of readers.
-    other: Operator | None  # In a queue's heap, the second child. Of a watcher, the next one.
+    other: Operator | None  # A heap's second child, the next watcher, or a reclaimer's hint.
 
     next: Operator | None  # In a queue, a chain of ready operators, the retired or the free list.
     queue: Queue
@@ -370,6 +380,8 @@ class Worker(Struct, align=CACHE_LINE):
     journaled: Operator | None  # and that kernel, if it is journaled.
     may_move_at: i64  # See `placement.py`.
     untold: i64  # Members of its operator's epoch that it has ended, and not yet subtracted.
+    recent: Annotated[Pointer[Operator | None], Length(HINT_DISTANCE)]  # A ring of those it ended,
+    turn: i64  # and the latest one's place in it.
     float_mode: Inline[FloatMode]  # Constant. A guest borrows it.
 
 

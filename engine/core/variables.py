@@ -36,10 +36,10 @@ def request(wanted: Request) -> bool:
     sync.acquire(variable.lock)
     count_write(variable, wanted, 1)
     variable.writes_pushed += wanted.mode & WRITES != 0
-    granted = variable.first is None and try_grant(variable, wanted)
+    granted = variable.first.load("relaxed") is None and try_grant(variable, wanted)
     if not granted:
         if variable.last is None:
-            variable.first = wanted
+            variable.first.store(wanted, "release")
         else:
             variable.last.next = wanted
         variable.last = wanted
@@ -57,7 +57,7 @@ def request_in_turn(first: Request, last: Request, writes: i32, ready: Chain) ->
     variable.pending_writes.store(variable.pending_writes.load("relaxed") + writes, "release")
     variable.writes_pushed += writes
     if variable.last is None:
-        variable.first = first
+        variable.first.store(first, "release")
     else:
         variable.last.next = first
     variable.last = last
@@ -68,6 +68,8 @@ def request_in_turn(first: Request, last: Request, writes: i32, ready: Chain) ->
 def release(held: Request, ready: Chain) -> None:
     """Give a variable up, and add the operators that this makes ready to the chain."""
     variable = held.variable
+    if held.mode & EXCLUDES:
+        fetch_heir(variable)
     sync.acquire(variable.lock)
     count_write(variable, held, -1)
     variable.holders = 0 if held.mode & EXCLUDES else variable.holders - 1
@@ -77,11 +79,23 @@ def release(held: Request, ready: Chain) -> None:
 
 
 @function
+def fetch_heir(variable: Variable) -> None:
+    """Wait for the next operator's memory now. Under the lock, a pusher would wait for it too.
+
+    The caller holds the variable alone, so that operator cannot be granted it and go away.
+    """
+    heir = variable.first.load("acquire")
+    if heir is not None:
+        operators.prefetch_before(heir)
+        heir.operator.waiting.load("relaxed")  # Unlike a prefetch, a load waits.
+
+
+@function
 def grant_and_unlock(variable: Variable, ready: Chain) -> None:
-    granted = waiting = variable.first
+    granted = waiting = variable.first.load("relaxed")
     while waiting is not None and try_grant(variable, waiting):
         waiting = waiting.next
-    variable.first = waiting
+    variable.first.store(waiting, "release")
     if waiting is None:
         variable.last = None
     sync.release(variable.lock)
@@ -97,7 +111,8 @@ def grant_and_unlock(variable: Variable, ready: Chain) -> None:
 
 @function
 def count_down(operator: Operator, ready: Chain) -> None:
-    if operator.waiting.fetch_add(-1, "acq_rel") == 1:
+    """The last to count has nobody to race with, and is spared the locked instruction."""
+    if operator.waiting.load("acquire") == 1 or operator.waiting.fetch_add(-1, "acq_rel") == 1:
         operators.append(ready, operator)
 
 

@@ -6,6 +6,7 @@ import types
 
 import pytest
 
+from tests.children import run_script
 from tests.engine.harness import (
     TIMEOUT,
     Gate,
@@ -33,6 +34,20 @@ def test_a_new_variable_is_ready_at_version_zero():
     assert (unnamed.name, unnamed.version, unnamed.ready) == (None, 0, True)
     assert "x" in repr(named)
     assert named != Var("x")
+
+
+def test_what_pushers_and_workers_share_of_a_variable_is_one_cache_line():
+    source = """
+        from weftline.engine import Var
+        from weftline.engine.core.state import Variable
+        from weftline.jit.cpython import OBJECT_HEADER
+        from weftline.jit.layout import layout_of
+
+        lock, poison = (layout_of(Variable).fields[name][1] for name in ("lock", "poison"))
+        many = [Var() for _ in range(1000)]
+        print({(id(var) + OBJECT_HEADER + lock) % 64 for var in many}, poison + 8 - lock)
+    """
+    assert run_script(source, env={"PYTHONMALLOC": "default"}).stdout == "{0} 64\n"
 
 
 def test_a_variable_refuses_misuse():

@@ -20,7 +20,8 @@ def settle(rig: Rig) -> None:
     assert rig.queue.searching.load("relaxed") == 0, "a parked worker counts as searching"
     for number in range(VARIABLES):
         variable = variable_of(rig, number)
-        assert variable.holders == 0 and variable.first is None, "a variable is never given up"
+        is_idle = variable.holders == 0 and variable.first.load("relaxed") is None
+        assert is_idle, "a variable is never given up"
         assert variable.watchers is None, "a waiter is never answered"
         assert variable.pending_writes.load("relaxed") == 0, "a finished write counts as pending"
     drained = signals.create()
