@@ -52,9 +52,9 @@ def stack_for(scheduler: Scheduler, operator: Operator) -> Retired:
 
 @function
 def leave_hint(operator: Operator, worker: Worker) -> None:
-    """Point it at one that lies deeper in the stack, or is gone. That is only for prefetching.
+    """Point `other` at an operator that the worker ended earlier. That may be gone by now.
 
-    Following `next` alone, a reclaimer would wait out a miss in another core's cache at each step.
+    A reclaimer only prefetches it. Following `next` alone, it would wait out a miss at each step.
     """
     turn = worker.turn = (worker.turn + 1) % HINT_DISTANCE
     operator.other, worker.recent[turn] = worker.recent[turn], operator

@@ -60,7 +60,7 @@ FIRST_FOREIGN_THREAD = 2**30  # The C API numbers threads from here on. See `Run
 SPLIT = -1  # Variable.engine, once the variable stands for others.
 
 # CPython lays objects of one size end to end. So if a Var fills whole cache lines, each starts this
-# far into one, after the headers of its pool and of the collector. Only speed depends on it.
+# far into one: from Python 3.12 its weak references lie before it. Only speed depends on this.
 _VAR_OFFSET = 16 if IS_FREE_THREADED or sys.version_info >= (3, 12) else 0
 _VAR_PADDING = -(_VAR_OFFSET + OBJECT_HEADER + 3 * 8) % CACHE_LINE  # After three words.
 
@@ -70,7 +70,7 @@ HINT_DISTANCE = 4  # See `reclaim.leave_hint`.
 class Variable(Struct):
     """Inside a `Var`: a FIFO of requests. All zeros is an idle variable."""
 
-    # These share the cache line of the Var's reference count, which only pushers write.
+    # These lie beside the Var's reference count, which only pushers write.
     engine: Atomic[i64]  # The identity of the scheduler that owns it, 0 or SPLIT.
     is_deleted: Atomic[u8]  # Set under the owner's admission lock, which also guards the next.
     mention: Request | None  # Of the operator being admitted, to spot a second mention.
@@ -79,7 +79,7 @@ class Variable(Struct):
     # From here to `poison` is one line, which passes between pushers and workers.
     lock: Inline[Lock]  # Guards the next six.
     holders: i32  # Granted requests: a number of readers, or -1 for one that excludes.
-    first: Atomic[Request | None]  # Not yet granted. A writer also reads it without the lock.
+    first: Atomic[Request | None]  # Not yet granted. A sole holder also reads it without the lock.
     last: Request | None
     watchers: Operator | None  # Waiters whose turn has come, but for some earlier readers.
     writes_pushed: i64  # Only Python reads it, without the lock.
@@ -97,7 +97,7 @@ class Variable(Struct):
     flying_reads: i32
     flying_writes: i32
     flights: Request | None  # The latest write, and each stream's latest read since.
-    filler: i64  # Brings a Var to whole lines.
+    filler: i64  # With `Var.__slots__` and the allocator's rounding, a Var is then whole lines.
 
 
 class Request(Struct):
@@ -144,7 +144,7 @@ class Operator(Struct):
     queue: Queue
     epoch: Epoch
     owner: Owner | None
-    waiting: Atomic[i32]  # Requests not yet granted. Once it runs: parties that have yet to end it.
+    waiting: Atomic[i32]  # Until it is ready, ungranted requests. As it runs, parties yet to end.
     priority: i32
     request_count: i32
     size: i32  # In bytes, with its requests and frame.
