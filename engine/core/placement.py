@@ -21,6 +21,7 @@ UNKNOWN = -1
 _IS_LINUX = sys.platform == "linux"
 _MASK_WORDS = 16  # Of a `cpu_set_t`.
 _REST_BETWEEN_MOVES = sync.MILLISECOND  # When every core is taken, moving only wastes time.
+_FIRST_NAP, _LAST_NAP = 250 * sync.MICROSECOND, sync.MILLISECOND
 
 
 @extern
@@ -48,3 +49,19 @@ def step_aside(worker: Worker, core: i32) -> None:
             mask[core // 64] = allowed
             sched_setaffinity(0, size, mask)
             worker.may_move_at = sync.now() + _REST_BETWEEN_MOVES
+
+
+@function
+def vacate(parker: object, duration: i64) -> None:
+    """`sync.park_for`, for a caller whose workers may have crowded onto other cores while it ran.
+
+    Linux gets a chance to move one over each time that this core goes idle, and often passes up the
+    first. So the sleep starts with a few naps.
+    """
+    until, nap = sync.now() + duration, _FIRST_NAP
+    while _IS_LINUX and nap <= min(duration, _LAST_NAP):
+        due = sync.now() + nap
+        if sync.park_for(parker, nap) or sync.now() < due:  # Unparked, or interrupted.
+            return
+        duration, nap = max(until - sync.now(), 0), 2 * nap
+    sync.park_for(parker, duration)

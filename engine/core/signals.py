@@ -4,7 +4,16 @@ from __future__ import annotations
 
 from typing import cast
 
-from weftline.engine.core import forkjoin, guests, inheritance, leftovers, mail, poison, sync
+from weftline.engine.core import (
+    forkjoin,
+    guests,
+    inheritance,
+    leftovers,
+    mail,
+    placement,
+    poison,
+    sync,
+)
 from weftline.engine.core.state import (
     FIRED,
     PENDING,
@@ -155,9 +164,12 @@ def spin(signal: Signal, until: i64, host: Scheduler | None) -> None:
 @function
 def sleep(signal: Signal, until: i64) -> None:
     remaining = until - sync.now()
-    if remaining > 0 and not has_fired(signal):
-        if signal.parker is None:
-            signal.parker = sync.new_parker()
-            signal.state.compare_exchange(PENDING, SLEPT_ON, "acq_rel")
-        if not has_fired(signal):
-            sync.park_for(signal.parker, remaining)
+    if remaining <= 0 or has_fired(signal):
+        return
+    if signal.parker is not None:
+        sync.park_for(signal.parker, remaining)
+        return
+    signal.parker = sync.new_parker()
+    signal.state.compare_exchange(PENDING, SLEPT_ON, "acq_rel")
+    if not has_fired(signal):
+        placement.vacate(signal.parker, remaining)

@@ -1,4 +1,4 @@
-"""A worker that shares a core with its partner moves, and keeps its affinity."""
+"""Threads that work together keep off each other's cores, and keep their affinity."""
 
 import os
 
@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from weftline import jit
-from weftline.engine.core import guests, placement
+from weftline.engine.core import guests, placement, sync
 from weftline.engine.core.state import Queue, Scheduler, Worker
 from weftline.jit.lowlevel import stack
 
@@ -54,3 +54,26 @@ def test_an_idle_worker_leaves_a_core_only_while_a_caller_spins_on_it(has_guest)
     finally:
         os.sched_setaffinity(0, original)
     assert tried[0] == has_guest
+
+
+@jit.kernel
+def vacate(duration, is_unparked, slept):
+    parker, started = sync.new_parker(), sync.now()
+    if is_unparked:
+        sync.unpark(parker)
+    placement.vacate(parker, duration)
+    slept[0] = sync.now() - started
+    sync.free_parker(parker)
+
+
+@pytest.mark.parametrize("microseconds", [0, 100, 250, 600, 5000])
+def test_naps_do_not_cut_a_sleep_short(microseconds):
+    duration, slept = microseconds * sync.MICROSECOND, np.zeros(1, np.int64)
+    vacate(duration, False, slept)
+    assert slept[0] >= duration
+
+
+def test_being_unparked_in_a_nap_ends_the_whole_sleep():
+    duration, slept = 30 * sync.SECOND, np.zeros(1, np.int64)
+    vacate(duration, True, slept)
+    assert slept[0] < duration
