@@ -53,6 +53,7 @@ def serve_native(worker: Worker) -> bool:
         if region is not None:
             placement.step_aside(worker, region.core)
             forkjoin.work(region, seat, None, 0)
+            parking.start_searching(worker)  # First, or the next launch could find nobody idle.
             forkjoin.leave(region)
         elif operator is None and not parking.await_work(worker):
             return leave(worker, None)

@@ -79,8 +79,14 @@ def run_loop(
     launcher: Worker, loop: Loop, seats: i64, chunks_each: i64, takes_guest: bool, fault: Fault
 ) -> bool:
     """What `tuning.run_loop` does once it has chosen to share a loop."""
-    succeeded, _, _ = forkjoin.run(launcher, loop, seats, chunks_each, takes_guest, fault)
+    succeeded, _, was_helped = forkjoin.run(launcher, loop, seats, chunks_each, takes_guest, fault)
     threads.interleave()  # The region's frame is dead here, so a thread that touches it is caught.
+    if was_helped and not takes_guest:
+        queue = launcher.queue
+        sync.acquire(queue.lock)
+        idle = queue.searching.load("relaxed") + queue.crew.sleeping.load("relaxed")
+        sync.release(queue.lock)
+        assert idle > 0, "a helper that has left a loop does not count as idle"
     return succeeded
 
 
