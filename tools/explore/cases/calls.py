@@ -81,7 +81,7 @@ def run_loop(
     """What `tuning.run_loop` does once it has chosen to share a loop."""
     succeeded, _, was_helped = forkjoin.run(launcher, loop, seats, chunks_each, takes_guest, fault)
     threads.interleave()  # The region's frame is dead here, so a thread that touches it is caught.
-    if was_helped and not takes_guest:
+    if succeeded and was_helped and not takes_guest:  # A fault also looks like help.
         queue = launcher.queue
         sync.acquire(queue.lock)
         idle = queue.searching.load("relaxed") + queue.crew.sleeping.load("relaxed")
