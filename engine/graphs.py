@@ -10,7 +10,7 @@ from weftline.engine.core import replay as core
 from weftline.engine.core.drafts import Draft, Mention
 from weftline.engine.core.state import CALLABLE, WRITES, Scheduler
 from weftline.engine.errors import EngineError
-from weftline.engine.precedence import direct_predecessors
+from weftline.engine.precedence import direct_predecessors, in_strands
 from weftline.engine.probes import probe_for
 from weftline.engine.steps import Step
 from weftline.engine.variables import Var, state_of
@@ -126,7 +126,8 @@ class _Plan:
             engine._pools.pinned.add(inline.device())
 
         models = self._array(core.Model, len(steps))
-        for position, ahead in enumerate(direct_predecessors(modes)):
+        predecessors = [*direct_predecessors(modes)]
+        for position, ahead in enumerate(predecessors):
             step, model = steps[position], models[position]
             self._lay_out(step, model)
             self._mention(modes[position], model)
@@ -136,9 +137,11 @@ class _Plan:
                 model.operator.priority = -position
         queues = [crew.address for crew in filter(None, [inline, *crews.values()])]
         self._queues = (ctypes.c_size_t * len(queues))(*queues)
+        self._placing = (ctypes.c_int64 * len(steps))(*in_strands(predecessors))
 
         self._plan = plan = memory.allocate(core.Plan)
         plan.steps, plan.count = ctypes.addressof(models), len(steps)
+        plan.placing = ctypes.addressof(self._placing)
         plan.nbytes = sum(step.nbytes for step in steps)
         plan.has_callables = any(step.kind >= CALLABLE for step in steps)
         plan.queues, plan.queue_count = ctypes.addressof(self._queues), len(queues)

@@ -76,5 +76,5 @@ def _inherit(var: Var) -> None:
         compiled.attach_record(address, _Loss(memory.view(Failure, address), var))
         compiled.take_value(ctypes.addressof(state), address)
     state.lock.held = state.holders = state.first = state.last = state.watchers = 0
-    state.mention = state.pending_writes = 0
+    state.mention = state.pending_writes = state.bequests = 0
     state.is_flown = state.flying_reads = state.flying_writes = state.flights = 0

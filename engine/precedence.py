@@ -21,3 +21,16 @@ def direct_predecessors(requests: Iterable[Mapping[Var, int]]) -> Iterator[dict[
             for each in earlier:
                 ahead.setdefault(each, var)
         yield ahead
+
+
+def in_strands(predecessors: Iterable[Iterable[int]]) -> list[int]:
+    """All positions, in runs like a worker's: it follows each operator with a successor."""
+    strands: list[list[int]] = []
+    ending_at: dict[int, list[int]] = {}
+    for position, ahead in enumerate(predecessors):
+        strand = ending_at.pop(max(ahead, default=-1), [])
+        if not strand:
+            strands.append(strand)
+        strand.append(position)
+        ending_at[position] = strand
+    return [position for strand in strands for position in strand]

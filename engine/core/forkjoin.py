@@ -27,7 +27,7 @@ _VECTOR_GRAIN = 64  # Long chunks are multiples of this, so that they end on who
 def run(
     launcher: Worker, loop: Loop, threads: i64, chunks_each: i64, is_short: bool, fault: Fault
 ) -> tuple[bool, i64, bool]:
-    """Gives whether it succeeded, the time that all threads spent in it, and whether any helped."""
+    """Gives whether it succeeded, the time that all spent in it, and if so whether any helped."""
     queue, region = launcher.queue, stack(Region)
     region.launcher, region.journaled = launcher, launcher.journaled
     region.loop, region.threads, region.fault = loop, threads, fault
@@ -37,9 +37,7 @@ def run(
     region.goes_backwards = queue.launches.count.fetch_add(1, "relaxed") % 2 == 1
 
     region.inside.store(1, "relaxed")  # For a guest, who may leave before `invite` returns.
-    has_guest = is_short and guests.invite(queue.crew.scheduler, region)
-    if has_guest:  # The caller's thread is not ours to move.
-        placement.step_aside(launcher, queue.crew.scheduler.lobby.core.load("relaxed"))
+    has_guest = is_short and guests.invite(launcher, region)
     region.core = placement.current_core()
     region.seated = guests.SEAT + has_guest
     free_seats = threads - region.seated
@@ -49,7 +47,7 @@ def run(
         queue.regions.store(region, "relaxed")
         parking.unlock(queue, free_seats)
 
-    was_helped = work(region, 0, None, 0) < loop.count
+    ran = work(region, 0, None, 0)
 
     if free_seats:
         withdraw(queue, region)
@@ -58,7 +56,8 @@ def run(
     attempts = 0
     while region.inside.load("acquire") != 0:
         attempts = sync.back_off(attempts)
-    return region.failed_at.load("relaxed") == loop.count, region.busy.load("relaxed"), was_helped
+    succeeded = region.failed_at.load("relaxed") == loop.count
+    return succeeded, region.busy.load("relaxed"), succeeded and ran < loop.count
 
 
 @function

@@ -80,15 +80,23 @@ def is_available(scheduler: Scheduler) -> bool:
 
 @function
 def make_way(worker: Worker) -> None:
-    """Leave the guest's core, where each would spin while the other needs to run."""
-    scheduler = worker.queue.crew.scheduler
-    if is_available(scheduler):
-        placement.step_aside(worker, scheduler.lobby.core.load("relaxed"))
+    if is_available(worker.queue.crew.scheduler):
+        leave_its_core(worker)
 
 
 @function
-def invite(scheduler: Scheduler, region: Region) -> bool:
-    return scheduler.lobby.mailbox.compare_exchange(_AVAILABLE, cast(i64, region), "release")
+def invite(launcher: Worker, region: Region) -> bool:
+    mailbox = launcher.queue.crew.scheduler.lobby.mailbox
+    is_invited = mailbox.compare_exchange(_AVAILABLE, cast(i64, region), "release")
+    if is_invited:
+        leave_its_core(launcher)
+    return is_invited
+
+
+@function
+def leave_its_core(worker: Worker) -> None:
+    """There each would spin while the other needs to run, and the guest is not ours to move."""
+    placement.step_aside(worker, worker.queue.crew.scheduler.lobby.core.load("relaxed"))
 
 
 @function

@@ -103,6 +103,17 @@ def append(chain: Chain, operator: Operator) -> None:
 
 
 @function
+def move_all(source: Chain, chain: Chain) -> None:
+    """To the end of `chain`, from one that is not empty."""
+    if chain.last is None:
+        chain.first = source.first
+    else:
+        chain.last.next = source.first
+    chain.last = source.last
+    source.first = source.last = None
+
+
+@function
 def pop(chain: Chain) -> Operator | None:
     operator = chain.first
     if operator is None or operator is chain.last:  # To look at its `next` could cost a miss.

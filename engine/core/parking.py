@@ -13,7 +13,7 @@ A waker counts the sleeper as searching at once, so a burst of pushes costs one 
 
 from __future__ import annotations
 
-from weftline.engine.core import guests, operators, queues, sync
+from weftline.engine.core import guests, inboxes, operators, queues, sync
 from weftline.engine.core.queues import NOTHING_READY
 from weftline.engine.core.state import Chain, Operator, Queue, Region, Worker
 from weftline.jit import function
@@ -27,9 +27,12 @@ _LOOKS_BETWEEN_YIELDS = 16
 
 @function
 def publish(operator: Operator) -> None:
+    if inboxes.accept(operator):
+        return
     queue = operator.queue
     sync.acquire(queue.lock)
     queues.add(queue, operator)
+    inboxes.open_if_behind(queue)
     unlock(queue, 1)
 
 

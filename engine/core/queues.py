@@ -5,7 +5,7 @@ Priority 0 has a plain FIFO. Other priorities share a skew heap, which needs no 
 
 from __future__ import annotations
 
-from weftline.engine.core import operators
+from weftline.engine.core import inboxes, operators
 from weftline.engine.core.state import Operator, Queue
 from weftline.jit import function
 from weftline.jit.lowlevel import stack
@@ -16,6 +16,7 @@ NOTHING_READY = -(2**63)
 @function
 def add(queue: Queue, operator: Operator) -> None:
     if operator.priority == 0:
+        inboxes.collect(queue)  # Those were ready first.
         operators.append(queue.ordinary, operator)
     else:
         queue.tickets += 1
@@ -32,6 +33,8 @@ def remove_best(queue: Queue) -> Operator | None:
         queue.heap = merge(best.next, best.other)
     else:
         best = operators.pop(queue.ordinary)
+        if queue.ordinary.first is None:
+            inboxes.collect(queue)
     remaining = NOTHING_READY if queue.ordinary.first is None else 0
     if queue.heap is not None:
         remaining = max(remaining, queue.heap.priority)

@@ -123,9 +123,8 @@ def collect_some(admission: Admission, first: Operator) -> Operator | None:
     rest: Operator | None = first
     count = 0
     while rest is not None and count < COLLECT_EVERY:
-        operators.prefetch_all(rest.next)
-        prefetch(rest.next)
-        operators.prefetch_all(rest.other)
+        prefetch_whole(rest.next)
+        prefetch_whole(rest.other)
         attempts = 0
         while rest.stage.load("acquire") != FINISHED:
             attempts = sync.back_off(attempts)
@@ -141,6 +140,12 @@ def collect_some(admission: Admission, first: Operator) -> Operator | None:
         arena.give_back(admission.arena, ended)
     sync.release(admission.lock)
     return rest
+
+
+@function
+def prefetch_whole(operator: Operator | None) -> None:
+    prefetch(operator)
+    operators.prefetch_all(operator)
 
 
 @function

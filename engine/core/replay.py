@@ -58,11 +58,13 @@ class Model(Struct):
     count: i64
     title: PyObject  # For the journal.
     is_root: bool  # No earlier step conflicts with it.
+    built: Operator  # Its copy in the replay that holds the admission lock.
 
 
 class Plan(Struct):
     steps: Pointer[Inline[Model]]
     count: i64
+    placing: Pointer[i64]  # The steps' positions, in the order that their copies get memory.
     nbytes: i64
     has_callables: bool
     summary: Inline[Draft]  # Mentions each variable once, with its number of writes as the mode.
@@ -123,7 +125,7 @@ def replay(plan: Plan, observers: PyObject) -> i64:
 
 @function
 def admit(plan: Plan, occasion: Occasion) -> i64:
-    scheduler, built, ready = plan.summary.scheduler, stack(Chain), stack(Chain)
+    scheduler, ready = plan.summary.scheduler, stack(Chain)
     state, parent = scheduler.admission, operators.current(scheduler)
     is_limited = not (plan.queues[0].crew.is_inline or stalls.is_exempt(scheduler))
     reclaim.collect(scheduler)
@@ -133,12 +135,12 @@ def admit(plan: Plan, occasion: Occasion) -> i64:
         outcome = OUTDATED
     elif is_limited and not backlog.make_room(state.backlog, plan.count, plan.nbytes):
         outcome, occasion.changes = _FULL, state.backlog.changes.load("relaxed")
-    elif not build_all(plan, built):
+    elif not build_all(plan):
         outcome = RAISED
     else:
         occasion.epoch, occasion.epoch_number = epochs.join(state, parent, plan.count)
         backlog.add(state.backlog, plan.count, plan.nbytes)
-        enqueue_all(plan, occasion, built, ready)
+        enqueue_all(plan, occasion, ready)
     sync.release(state.lock)
     parking.publish_all(ready)
     if outcome == RAISED:
@@ -155,31 +157,31 @@ def is_current(plan: Plan) -> bool:
 
 
 @function
-def build_all(plan: Plan, built: Chain) -> bool:
-    scheduler = plan.summary.scheduler
-    for position in range(plan.count):
-        step = plan.steps[position]
-        operator = admission.copy(scheduler, step.operator, step.mentions, step.count, 0)
-        if operator is None:
-            unbuild(scheduler, built)
+def build_all(plan: Plan) -> bool:
+    """Operators that will run one after another lie side by side, where a processor prefetches."""
+    for turn in range(plan.count):
+        step = plan.steps[plan.placing[turn]]
+        built = admission.copy(plan.summary.scheduler, step.operator, step.mentions, step.count, 0)
+        if built is None:
+            unbuild(plan, turn)
             return False
-        operators.append(built, operator)
+        step.built = built
     return True
 
 
 @function
-def unbuild(scheduler: Scheduler, built: Chain) -> None:
-    while built.first is not None:
-        operator = cast(Operator, operators.pop(built))
+def unbuild(plan: Plan, count: i64) -> None:
+    for turn in range(count):
+        operator = plan.steps[plan.placing[turn]].built
         operator.stage.store(FINISHED, "relaxed")
-        arena.give_back(scheduler.admission.arena, operator)
+        arena.give_back(plan.summary.scheduler.admission.arena, operator)
 
 
 @function
-def enqueue_all(plan: Plan, occasion: Occasion, built: Chain, ready: Chain) -> None:
+def enqueue_all(plan: Plan, occasion: Occasion, ready: Chain) -> None:
     roots = stack(Chain)  # Held back until the end, so that they become ready in their order.
     for position in range(plan.count):
-        operator = cast(Operator, operators.pop(built))
+        operator = plan.steps[position].built
         complete(operator, occasion, position)
         admission.number(plan.summary.scheduler, operator)
         if occasion.is_journaled:

@@ -1,9 +1,11 @@
 """Every piece of the scheduler's state, and what guards it.
 
 Locks nest in one order: the runtime's cancellation lock, a scheduler's admission lock, then one
-variable's or owner's lock. A queue's lock and a region's are taken alone, and the journal's
-last of all. The GIL guards nothing here, but a `PyObject` field is a counted reference (unless it
-says otherwise) that only a thread holding the GIL may drop.
+variable's or owner's lock. A region's is taken alone, a queue's around none but its inbox's, and
+the journal's last of all.
+
+The GIL guards nothing here, but a `PyObject` field is a counted reference (unless it says
+otherwise) that only a thread holding the GIL may drop.
 
 Structs that different threads write are aligned, so that they share no cache line.
 """
@@ -46,6 +48,8 @@ OWNS, LENDS, BORROWS, KEEPS_PROMISE = range(4)
 # references may be dropped, and once FINISHED no worker will touch it again.
 UNSTARTED, CANCELLING, CANCELLED, STARTED, ENDED, FINISHED = range(6)
 
+FRESH = -1  # Operator.ticket, at priority 0, if it was ready as soon as it was pushed.
+
 # Operator.outcome. DROPPED, for a `done` that was collected uncalled, soon becomes FAILED.
 UNDECIDED, COMPLETED, FAILED, SKIPPED, DROPPED = range(5)
 
@@ -64,7 +68,7 @@ SPLIT = -1  # Variable.engine, once the variable stands for others.
 _VAR_OFFSET = 16 if IS_FREE_THREADED or sys.version_info >= (3, 12) else 0
 _VAR_PADDING = -(_VAR_OFFSET + OBJECT_HEADER + 3 * 8) % CACHE_LINE  # After three words.
 
-HINT_DISTANCE = 4  # See `reclaim.leave_hint`.
+HINT_DISTANCE = 16  # See `reclaim.leave_hint`.
 
 
 class Variable(Struct):
@@ -79,8 +83,8 @@ class Variable(Struct):
     # From here to `poison` is one line, which passes between pushers and workers.
     lock: Inline[Lock]  # Guards the next six.
     holders: i32  # Granted requests: a number of readers, or -1 for one that excludes.
-    first: Atomic[Request | None]  # Not yet granted. A sole holder also reads it without the lock.
-    last: Request | None
+    first: Atomic[Request | None]  # Not yet granted. For the exceptions to the lock,
+    last: Atomic[Request | None]  # see `variables.bequeath`.
     watchers: Operator | None  # Waiters whose turn has come, but for some earlier readers.
     writes_pushed: i64  # Only Python reads it, without the lock.
     pending_writes: Atomic[i32]  # Also read without the lock.
@@ -89,6 +93,7 @@ class Variable(Struct):
     is_immune: bool  # Declared `poison=False`. Constant.
     # Changed only by the operator that holds the variable for writing, or that fails in flight.
     is_empty: bool  # Declared `empty`, and not written since.
+    bequests: u8  # Writes that have ended, and that `pending_writes` still counts.
     version: Atomic[i64]
     poison: Atomic[Poison | None]
 
@@ -335,8 +340,17 @@ class Queue(Struct, align=LINE_PAIR):
     regions: Atomic[Region | None]  # Those with a free seat.
     sleepers: Worker | None
 
+    inbox: Inline[Inbox]
     crew: Inline[Crew]
     launches: Inline[Launches]
+
+
+class Inbox(Struct, align=LINE_PAIR):
+    """The far end of `Queue.ordinary`, while that has a backlog. See `inboxes.py`."""
+
+    lock: Inline[Lock]  # Guards `arrivals`.
+    is_open: Atomic[u8]  # Opened under the queue's lock, and closed under both.
+    arrivals: Inline[Chain]
 
 
 class Crew(Struct, align=LINE_PAIR):
@@ -379,6 +393,8 @@ class Worker(Struct, align=CACHE_LINE):
     tuning: i64  # Of the kernel that it is running,
     journaled: Operator | None  # and that kernel, if it is journaled.
     may_move_at: i64  # See `placement.py`.
+    catches: i64  # Fresh operators taken in a row. For this and the next, see `pacing.py`.
+    waits_seen: i64
     untold: i64  # Members of its operator's epoch that it has ended, and not yet subtracted.
     recent: Annotated[Pointer[Operator | None], Length(HINT_DISTANCE)]  # A ring of those it ended,
     turn: i64  # and the latest one's place in it.
@@ -504,6 +520,7 @@ class Lobby(Struct, align=CACHE_LINE):
     core: Atomic[i32]  # The guest's. This and the rest are only hints.
     is_wanted: Atomic[u8]
     was_visited: Atomic[u8]
+    waits: Atomic[i64]  # Changes when one begins. See `pacing.py`.
 
 
 class Scheduler(Struct, align=CACHE_LINE):

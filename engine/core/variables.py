@@ -26,7 +26,9 @@ from weftline.engine.core.state import (
 from weftline.jit import cpython as py
 from weftline.jit import function
 from weftline.jit.cpython import PyObject
-from weftline.jit.lowlevel import i32
+from weftline.jit.lowlevel import i32, u8
+
+_MOST_BEQUESTS = 255  # In a row, for `Variable.bequests` is a byte.
 
 
 @function
@@ -38,11 +40,7 @@ def request(wanted: Request) -> bool:
     variable.writes_pushed += wanted.mode & WRITES != 0
     granted = variable.first.load("relaxed") is None and try_grant(variable, wanted)
     if not granted:
-        if variable.last is None:
-            variable.first.store(wanted, "release")
-        else:
-            variable.last.next = wanted
-        variable.last = wanted
+        enqueue(variable, wanted, wanted)
     sync.release(variable.lock)
     if granted:
         note_poison(wanted)
@@ -56,22 +54,32 @@ def request_in_turn(first: Request, last: Request, writes: i32, ready: Chain) ->
     sync.acquire(variable.lock)
     variable.pending_writes.store(variable.pending_writes.load("relaxed") + writes, "release")
     variable.writes_pushed += writes
-    if variable.last is None:
+    enqueue(variable, first, last)
+    grant_and_unlock(variable, ready)
+
+
+@function
+def enqueue(variable: Variable, first: Request, last: Request) -> None:
+    """Add a list to the FIFO, under the lock."""
+    earlier = variable.last.load("relaxed")
+    if earlier is None:
         variable.first.store(first, "release")
     else:
-        variable.last.next = first
-    variable.last = last
-    grant_and_unlock(variable, ready)
+        earlier.next = first
+    variable.last.store(last, "release")
 
 
 @function
 def release(held: Request, ready: Chain) -> None:
     """Give a variable up, and add the operators that this makes ready to the chain."""
-    variable = held.variable
+    variable, writes = held.variable, i32(1)
     if held.mode & EXCLUDES:
-        fetch_heir(variable)
+        heir = fetch_heir(variable)
+        if heir is not None and bequeath(held, heir, ready):
+            return
+        writes, variable.bequests = writes + variable.bequests, u8(0)
     sync.acquire(variable.lock)
-    count_write(variable, held, -1)
+    count_write(variable, held, -writes)
     variable.holders = 0 if held.mode & EXCLUDES else variable.holders - 1
     if variable.watchers is not None:
         tell_watchers(variable, held.operator, ready)
@@ -79,7 +87,7 @@ def release(held: Request, ready: Chain) -> None:
 
 
 @function
-def fetch_heir(variable: Variable) -> None:
+def fetch_heir(variable: Variable) -> Request | None:
     """Wait for the next operator's memory now. Under the lock, a pusher would wait for it too.
 
     The caller holds the variable alone, so that operator cannot be granted it and go away.
@@ -88,6 +96,33 @@ def fetch_heir(variable: Variable) -> None:
     if heir is not None:
         operators.prefetch_before(heir)
         heir.operator.waiting.load("relaxed")  # Unlike a prefetch, a load waits.
+    return heir
+
+
+@function
+def bequeath(held: Request, heir: Request, ready: Chain) -> bool:
+    """Pass a variable from one writer to the next without its lock, if a third request follows.
+
+    Of all that the lock guards only `first` then changes, and never to or from None, which is all
+    that others ask of it while a writer holds the variable. Pushers link at the far end.
+    """
+    variable, last = held.variable, held.variable.last.load("acquire")
+    is_linked = last is not None and last is not heir  # The heir may be half way into the FIFO.
+    are_writers = is_host_write(held) and is_host_write(heir)
+    if not (is_linked and are_writers and variable.bequests < _MOST_BEQUESTS):
+        return False
+    variable.bequests += 1
+    variable.first.store(heir.next, "release")
+    operators.prefetch_before(cast(Request, heir.next))
+    note_poison(heir)
+    count_down(heir.operator, ready)
+    return True
+
+
+@function
+def is_host_write(request: Request) -> bool:
+    """A GPU's kernel may hold a variable that still has flights, and leaves it by other ways."""
+    return request.mode & WRITES != 0 and request.operator.kind != GPU_KERNEL
 
 
 @function
@@ -95,9 +130,10 @@ def grant_and_unlock(variable: Variable, ready: Chain) -> None:
     granted = waiting = variable.first.load("relaxed")
     while waiting is not None and try_grant(variable, waiting):
         waiting = waiting.next
-    variable.first.store(waiting, "release")
+    if waiting is not granted:  # Otherwise a writer may hold it, and `bequeath` may move `first`.
+        variable.first.store(waiting, "release")
     if waiting is None:
-        variable.last = None
+        variable.last.store(None, "relaxed")
     sync.release(variable.lock)
     if waiting is not None:  # It will be wanted next, and behind a backlog it has gone cold.
         operators.prefetch_before(waiting)

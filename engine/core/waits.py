@@ -18,6 +18,7 @@ from weftline.engine.core import (
     leftovers,
     operators,
     owners,
+    pacing,
     reclaim,
     refusals,
     signals,
@@ -146,6 +147,7 @@ def check(draft: Draft) -> bool:
 def await_variables(draft: Draft, deadline: i64, bulletin: Maybe) -> bool:
     """Gives False with an exception set, which may be the failure that poisons one."""
     scheduler, first = draft.scheduler, stack(Signal)
+    pacing.note_wait(scheduler)
     going = settles_soon(draft) or start_watching(draft, first)
     signal = first.next
     while going and signal is not None:

@@ -12,6 +12,7 @@ from weftline.engine.core import (
     forkjoin,
     leftovers,
     operators,
+    pacing,
     parking,
     placement,
     queues,
@@ -28,6 +29,7 @@ from weftline.engine.core.state import (
     ForeignCall,
     Operator,
     Queue,
+    Region,
     Runtime,
     Signal,
     Worker,
@@ -35,7 +37,7 @@ from weftline.engine.core.state import (
 from weftline.jit import cpython as py
 from weftline.jit import function
 from weftline.jit.abi import Context, run_serially
-from weftline.jit.lowlevel import i16, stack
+from weftline.jit.lowlevel import i16, i64, stack
 
 _LOOK_FOR_LEFTOVERS_EVERY = 50 * sync.MILLISECOND
 
@@ -50,20 +52,29 @@ def serve_native(worker: Worker) -> bool:
     worker.parker = sync.new_parker()
     while True:
         operator, region, seat = parking.take(worker)
+        if worker.is_searching:
+            pacing.hang_back(worker)
+        else:
+            pacing.note_taken(worker, operator)
         if region is not None:
-            placement.step_aside(worker, region.core)
-            forkjoin.work(region, seat, None, 0)
-            parking.start_searching(worker)  # First, or the next launch could find nobody idle.
-            forkjoin.leave(region)
-        elif operator is None and not parking.await_work(worker):
+            help_with(region, seat, worker)
+        if operator is None and not parking.await_work(worker):
             return leave(worker, None)
-        elif operator is not None and operator.kind == RESUMPTION:
+        if operator is not None and operator.kind == RESUMPTION:
             return leave(worker, operator)
         worker.streak = 0
         while operator is not None:
             worker.tuning, operator.worker = operator.tuning, i16(worker.number)
             worker.journaled = operator if operator.is_journaled else None
             operator = running.run_without_gil(operator, context, worker)
+
+
+@function
+def help_with(region: Region, seat: i64, worker: Worker) -> None:
+    placement.step_aside(worker, region.core)
+    forkjoin.work(region, seat, None, 0)
+    parking.start_searching(worker)  # First, or the next launch could find nobody idle.
+    forkjoin.leave(region)
 
 
 @function

@@ -7,6 +7,7 @@ import pytest
 
 from tests.engine.harness import (
     TIMEOUT,
+    Blocker,
     Gate,
     as_native,
     at_every_size,
@@ -49,6 +50,23 @@ def test_readers_released_by_one_writer_overlap(engine, workers, wrap):
     gate.open()
     engine.waitall(TIMEOUT)
     assert sorted(met) == [*range(workers)]
+
+
+@on_both_queues
+def test_operators_that_gather_behind_a_busy_worker_start_as_they_became_ready(open_engine, wrap):
+    engine, v, log = open_engine(workers=1), Var(), []
+    gate = Gate(engine, writes=[v], lane="copy")
+    engine.push(wrap(functools.partial(log.append, 10)), reads=[v])
+    blocker = Blocker(engine, wrap)
+    for number in range(20):
+        if number == 10:
+            gate.open()
+            engine.wait(v, timeout=TIMEOUT)
+        else:
+            engine.push(wrap(functools.partial(log.append, number)))
+    blocker.open()
+    engine.waitall(TIMEOUT)
+    assert log == [*range(20)]
 
 
 def let_ready_work_run(engine):

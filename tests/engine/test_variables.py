@@ -73,6 +73,18 @@ def test_version_counts_writes_that_succeeded_and_ready_tracks_pending_ones(engi
     assert (v.version, v.ready) == (2, True)
 
 
+@pytest.mark.parametrize("writers", [3, 256, 257, 258, 1000])
+def test_a_queue_of_writers_leaves_a_variable_ready_only_at_its_end(engine, writers):
+    v, seen = Var(), []
+    gate = Gate(engine, writes=[v])
+    for _ in range(writers):
+        engine.push(lambda: seen.append(v.ready), writes=[v])
+    gate.open()
+    engine.waitall(TIMEOUT)
+    assert seen == [False] * writers
+    assert (v.ready, v.version) == (True, writers + 1)
+
+
 def test_an_object_stands_for_the_variables_that_it_holds(engine):
     class Special(Var):
         pass

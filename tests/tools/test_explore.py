@@ -5,7 +5,7 @@ import re
 import pytest
 
 from tests.tsan.planting import plant
-from weftline.engine.core import forkjoin, parking, variables
+from weftline.engine.core import forkjoin, inboxes, parking, variables
 from weftline.tools import cli
 from weftline.tools.explore import command
 from weftline.tools.explore.cases import CASES
@@ -16,6 +16,7 @@ pytestmark = pytest.mark.skipif(not IS_SUPPORTED, reason="the explorer runs only
 # These take a tenth of a second or so. The others get one preemption.
 EXHAUSTED = {"park-and-wake", "janitor", "waitall", "relaunch", "loop-fault", "guest"}
 EXHAUSTED |= {"cancel-group", "group-end", "mail", "back-pressure", "report-versus-push"}
+EXHAUSTED |= {"bequest", "replay", "inbox"}
 
 
 @pytest.fixture(scope="module")
@@ -39,6 +40,9 @@ def test_the_core_passes(explorer, name):
     ("name", "function", "statement"),
     [
         ("park-and-wake", "unlock", "sync.unpark("),
+        ("bequest", "bequeath", "count_down("),
+        ("replay", "bequeath", "count_down("),
+        ("inbox", "accept", "operators.append("),
         ("janitor", "retire", "sync.unpark("),
         ("waitall", "fire", "sync.unpark("),
         ("guest", "spin", "forkjoin.work("),
@@ -78,6 +82,22 @@ def test_a_case_reaches_the_race_that_it_is_about(explorer, name, function, stat
             "pass",
             "dropped poison",
             id="poison is dropped in a hand-over",
+        ),
+        pytest.param(
+            "replay",
+            variables.grant_and_unlock,
+            "if waiting is not granted:",
+            "if True:",
+            "deadlock",
+            id="a replay undoes a bequest",
+        ),
+        pytest.param(
+            "inbox",
+            inboxes.accept,
+            'is_open = inbox.is_open.load("relaxed") != 0',
+            "is_open = True",
+            "epoch counts|left in the inbox|overtook",
+            id="an operator is left in a closed inbox",
         ),
         pytest.param(
             "loop-fault",

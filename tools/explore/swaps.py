@@ -2,7 +2,16 @@
 
 from types import ModuleType
 
-from weftline.engine.core import arena, forkjoin, leftovers, parking, placement, reclaim, sync
+from weftline.engine.core import (
+    arena,
+    forkjoin,
+    leftovers,
+    pacing,
+    parking,
+    placement,
+    reclaim,
+    sync,
+)
 from weftline.jit import cpython as py
 from weftline.jit.markers import Compilable
 from weftline.tools.explore.model import blocking, clock, interpreter, memory
@@ -21,6 +30,7 @@ STAND_INS: dict[object, Compilable] = {
     sync.unpark: blocking.unpark,
     sync.now: clock.now,
     sync.time_of_day: clock.time_of_day,
+    pacing.note_wait: interpreter.ignore,  # No case has enough operators for a worker to pause.
     py.malloc: memory.malloc,
     py.calloc: memory.calloc,
     py.aligned_alloc: memory.aligned_alloc,

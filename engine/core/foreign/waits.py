@@ -11,7 +11,7 @@ from __future__ import annotations
 
 from typing import cast
 
-from weftline.engine.core import drafts, epochs, reclaim, signals, sync, waits
+from weftline.engine.core import drafts, epochs, pacing, reclaim, signals, sync, waits
 from weftline.engine.core.drafts import MENTIONS_ON_STACK, Draft, Mention
 from weftline.engine.core.foreign import mentions, roster, visits
 from weftline.engine.core.foreign.state import OK, TIMED_OUT, Caller, Error, Table, Variables
@@ -112,6 +112,7 @@ def await_all(
 ) -> i32:
     duration = in_nanoseconds(timeout)
     deadline = FOREVER if duration == FOREVER else sync.now() + duration
+    pacing.note_wait(scheduler)
     while signal is not None:
         signals.spin(signal, deadline, None)
         while not signals.has_fired(signal):

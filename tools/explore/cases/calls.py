@@ -16,6 +16,7 @@ from weftline.engine.core import (
     operators,
     owners,
     parking,
+    replay,
     signals,
     sync,
     waits,
@@ -25,7 +26,18 @@ from weftline.engine.core.callees import WRITING
 from weftline.engine.core.drafts import Draft, Mention
 from weftline.engine.core.parameters import Parameters
 from weftline.engine.core.push import admit_for_owner
-from weftline.engine.core.state import EXCLUDES, NATIVE, READS, Failure, Owner, Signal, Worker
+from weftline.engine.core.replay import Model, Occasion, Plan
+from weftline.engine.core.state import (
+    EXCLUDES,
+    NATIVE,
+    READS,
+    Failure,
+    Owner,
+    Queue,
+    Signal,
+    Variable,
+    Worker,
+)
 from weftline.jit import cpython as py
 from weftline.jit import function
 from weftline.jit.abi import Fault, Loop
@@ -66,6 +78,27 @@ def push(
 
 
 @function
+def replay_writers(
+    rig: Rig, body: Callable[[object], i32], payloads: Pointer[object], count: i64, variable: i64
+) -> None:
+    """Replay a graph of `Native`s that all write one variable."""
+    plan, mention, summary = stack(Plan), stack_array(Inline[Mention], 1), stack(Mention)
+    plan.steps = cast(Pointer[Inline[Model]], sync.allocate(count * sizeof(Model)))
+    plan.placing, plan.count = cast(Pointer[i64], sync.allocate(count * sizeof(i64))), count
+    mention[0].variable = summary.variable = cast(Variable, variable_of(rig, variable))
+    mention[0].mode, summary.mode = WRITE, count
+    for position in range(count):
+        step, plan.placing[position] = plan.steps[position], position
+        step.mentions, step.count, step.is_root = mention, 1, position == 0
+        step.operator.kind, step.operator.queue = NATIVE, rig.queue
+        step.operator.entry, step.operator.payload = body, payloads[position]
+    drafts.begin(plan.summary, rig.core, cast(Pointer[Inline[Mention]], summary))
+    plan.summary.count, plan.queue_count, plan.queues = 1, 1, stack_array(Queue, 1)
+    plan.queues[0] = rig.queue
+    assert replay.admit(plan, stack(Occasion)) >= 0, "a replay was refused"
+
+
+@function
 def split(rig: Rig, whole: i64, part: i64) -> None:
     parts = variable_of(rig, whole).parts
     parts[0], parts[1] = 1, cast(i64, rig.variables[part])
@@ -81,7 +114,7 @@ def run_loop(
     """What `tuning.run_loop` does once it has chosen to share a loop."""
     succeeded, _, was_helped = forkjoin.run(launcher, loop, seats, chunks_each, takes_guest, fault)
     threads.interleave()  # The region's frame is dead here, so a thread that touches it is caught.
-    if succeeded and was_helped and not takes_guest:  # A fault also looks like help.
+    if was_helped and not takes_guest:
         queue = launcher.queue
         sync.acquire(queue.lock)
         idle = queue.searching.load("relaxed") + queue.crew.sleeping.load("relaxed")

@@ -24,6 +24,7 @@ def settle(rig: Rig) -> None:
         assert is_idle, "a variable is never given up"
         assert variable.watchers is None, "a waiter is never answered"
         assert variable.pending_writes.load("relaxed") == 0, "a finished write counts as pending"
+    assert not rig.queue.inbox.is_open.load("relaxed"), "an empty queue has an open inbox"
     drained = signals.create()
     epochs.close(rig.core.admission, drained)
     assert signals.has_fired(drained), "an epoch counts an operator that has ended"

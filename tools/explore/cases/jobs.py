@@ -148,6 +148,12 @@ def must_be_skipped(job: Job) -> i32:
 
 
 @function
+def follow_other(job: Job) -> i32:
+    assert has_ended(job.other), "an operator overtook one that was ready before it"
+    return 0
+
+
+@function
 def meet_other(job: Job) -> i32:
     """It ends only if the two run at the same time."""
     while job.other.progress == UNSTARTED:

@@ -5,12 +5,14 @@ from __future__ import annotations
 from typing import cast
 
 from weftline.jit import function
-from weftline.jit.lowlevel import text
+from weftline.jit.lowlevel import stack_array, text
 from weftline.tools.explore.cases import calls, inspection, jobs, rig
 from weftline.tools.explore.cases.calls import READ, WRITE
 from weftline.tools.explore.cases.jobs import Job, has_ended, new, push, succeed, using
 from weftline.tools.explore.cases.rig import A, B
 from weftline.tools.explore.model import threads
+
+_STEPS = 3
 
 
 @function
@@ -23,6 +25,43 @@ def hand_over(_: object) -> None:
     last = push(using(new(shop, succeed), A, WRITE))
     inspection.settle(shop.rig)
     assert has_ended(first) and has_ended(one) and has_ended(other) and has_ended(last)
+
+
+@function
+def bequest(_: object) -> None:
+    """A failed writer may pass a variable on without its lock, as two more writers are pushed."""
+    shop = jobs.open_shop(1)
+    push(using(new(shop, jobs.fail), A, WRITE))
+    push(using(new(shop, jobs.must_be_skipped), A, WRITE))
+    push(using(new(shop, jobs.must_be_skipped), A, WRITE))
+    inspection.settle(shop.rig)
+    assert inspection.count_skipped(shop.rig) == 2
+
+
+@function
+def replay(_: object) -> None:
+    """A graph of three writers joins a variable's FIFO as an earlier writer ends."""
+    shop, steps = jobs.open_shop(1), stack_array(object, _STEPS)
+    for position in range(_STEPS):
+        steps[position] = using(new(shop, succeed), A, WRITE)
+    push(using(new(shop, succeed), A, WRITE))
+    calls.replay_writers(shop.rig, jobs.perform, steps, _STEPS, A)
+    inspection.settle(shop.rig)
+    for position in range(_STEPS):
+        assert has_ended(cast(Job, steps[position]))
+
+
+@function
+def inbox(_: object) -> None:
+    """Four independent operators start in order on one worker, whichever go through the inbox."""
+    shop = jobs.open_shop(1)
+    latest = push(new(shop, succeed))
+    for _step in range(3):
+        job = new(shop, jobs.follow_other)
+        job.other, latest = latest, job
+        push(job)
+    inspection.settle(shop.rig)
+    assert has_ended(latest), "an operator was left in the inbox"
 
 
 @function

@@ -23,6 +23,19 @@ def park_and_wake(_: object) -> None:
 
 
 @function
+def inbox_and_wake(_: object) -> None:
+    """The same with another operator between them, so that the last may go through the inbox."""
+    shop = jobs.open_shop(2)
+    one, other = new(shop, jobs.meet_other), new(shop, jobs.meet_other)
+    one.other, other.other = other, one
+    push(one)
+    push(new(shop, succeed))
+    push(other)
+    inspection.settle(shop.rig)
+    assert has_ended(one) and has_ended(other)
+
+
+@function
 def dismissal(_: object) -> None:
     """Two workers are dismissed just after a push. They run it, and both leave."""
     shop = jobs.open_shop(2)
