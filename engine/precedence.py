@@ -24,7 +24,7 @@ def direct_predecessors(requests: Iterable[Mapping[Var, int]]) -> Iterator[dict[
 
 
 def in_strands(predecessors: Iterable[Iterable[int]]) -> list[int]:
-    """All positions, in runs like a worker's: it follows each operator with a successor."""
+    """All positions, grouped into the chains that a worker would run one after another."""
     strands: list[list[int]] = []
     ending_at: dict[int, list[int]] = {}
     for position, ahead in enumerate(predecessors):

@@ -2,7 +2,8 @@
 
 A worker that takes each operator as soon as it is pushed moves the queue's cache line, and the
 variables', to its core and back for every one. If it hangs back for a moment, a batch of pushes
-shares that cost. So it does once it keeps catching up with a pusher, until somebody waits.
+shares that cost. So it does when it runs out of work after a row of operators that came straight
+from pushes, until somebody waits.
 
 Only speed depends on this. The worker counts as searching throughout, and soon looks again.
 """
@@ -20,7 +21,7 @@ _CATCHES_BEFORE_PAUSING = 16
 
 @function
 def note_taken(worker: Worker, operator: Operator | None) -> None:
-    """Any other work than a FRESH operator came from a worker, and is not to be kept waiting."""
+    """Other work, such as a loop or what another operator released, ends the row."""
     is_fresh = operator is not None and operator.ticket == FRESH
     worker.catches = worker.catches + 1 if is_fresh else 0
 

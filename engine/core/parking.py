@@ -8,7 +8,8 @@ queue again before it sleeps. The invariant, which holds whenever the queue's lo
 Three steps could break it, and each restores it before letting go of the lock. A producer adds
 work, then wakes a sleeper if nobody is searching. A searcher that takes work does the same for
 what it leaves behind. A searcher that gives up looks for work once more as it registers to sleep.
-A waker counts the sleeper as searching at once, so a burst of pushes costs one system call.
+A waker counts the sleeper as searching at once, so a burst of pushes costs one system call. Work
+that arrives by the inbox changes none of this, since there is work already; see `inboxes.py`.
 """
 
 from __future__ import annotations

@@ -142,7 +142,7 @@ class Operator(Struct):
     error: Atomic[Maybe]  # What a callable raised or `done` was given.
     sequence: i64  # Its place in the engine's one order of pushes.
     nbytes: i64
-    ticket: i64  # Its place among ready operators of its priority. A watcher's count of readers.
+    ticket: i64  # Its place among its priority in a heap, or FRESH. A watcher's count of readers.
     other: Operator | None  # A heap's second child, the next watcher, or a reclaimer's hint.
 
     next: Operator | None  # In a queue, a chain of ready operators, the retired or the free list.

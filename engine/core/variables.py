@@ -103,8 +103,8 @@ def fetch_heir(variable: Variable) -> Request | None:
 def bequeath(held: Request, heir: Request, ready: Chain) -> bool:
     """Pass a variable from one writer to the next without its lock, if a third request follows.
 
-    Of all that the lock guards only `first` then changes, and never to or from None, which is all
-    that others ask of it while a writer holds the variable. Pushers link at the far end.
+    Of all that the lock guards only `first` then changes, and never to or from None. While a
+    writer holds the variable others neither follow `first` nor move it: they link at the far end.
     """
     variable, last = held.variable, held.variable.last.load("acquire")
     is_linked = last is not None and last is not heir  # The heir may be half way into the FIFO.
@@ -154,9 +154,10 @@ def count_down(operator: Operator, ready: Chain) -> None:
 
 @function
 def try_grant(variable: Variable, wanted: Request) -> bool:
-    excludes = wanted.mode & EXCLUDES != 0
+    # Behind a writer this must not look at `wanted`, which may have been bequeathed meanwhile.
     if variable.holders < 0 or (variable.is_flown and awaits_landing(variable, wanted)):
         return False
+    excludes = wanted.mode & EXCLUDES != 0
     if wanted.mode & WATCHES:
         watch(variable, wanted.operator, excludes)
     elif excludes and variable.holders > 0:

@@ -80,6 +80,7 @@ def drain(engine: PyObject, passed: Pointer[PyObject], count: i64) -> Maybe:
 def watch_all(scheduler: Scheduler) -> Signal:
     """Fires when all that was pushed so far has ended."""
     signal = signals.create()
+    pacing.note_wait(scheduler)
     epochs.close(scheduler.admission, signal)
     return signal
 
@@ -130,6 +131,7 @@ def watch(engine: PyObject, passed: Pointer[PyObject], count: i64) -> Maybe:
     going = refusals.is_not_capturing(runtime)
     for position in range(2, count):
         going = going and drafts.add(draft, passed[position], mode)
+    pacing.note_wait(scheduler)
     going = going and check(draft) and start_watching(draft, first)
     handle.signal, handle.has_chain = first.next, True
     drafts.end(draft, False)
