@@ -136,15 +136,13 @@ class _Plan:
             if inline:  # One queue and falling priorities give the order of the pushes.
                 model.operator.priority = -position
         queues = [crew.address for crew in filter(None, [inline, *crews.values()])]
-        self._queues = (ctypes.c_size_t * len(queues))(*queues)
-        self._placing = (ctypes.c_int64 * len(steps))(*in_strands(predecessors))
 
         self._plan = plan = memory.allocate(core.Plan)
         plan.steps, plan.count = ctypes.addressof(models), len(steps)
-        plan.placing = ctypes.addressof(self._placing)
+        plan.placing = self._words(in_strands(predecessors))
         plan.nbytes = sum(step.nbytes for step in steps)
         plan.has_callables = any(step.kind >= CALLABLE for step in steps)
-        plan.queues, plan.queue_count = ctypes.addressof(self._queues), len(queues)
+        plan.queues, plan.queue_count = self._words(queues), len(queues)
         plan.summary.scheduler = engine._address
         self._mention(writes, plan.summary)
         self._address = ctypes.addressof(plan)
@@ -179,6 +177,10 @@ class _Plan:
     def _array(self, struct: type, length: int) -> Any:
         self._held.append(array := memory.allocate_array(struct, length))
         return array
+
+    def _words(self, values: list[int]) -> int:
+        self._held.append(array := (ctypes.c_size_t * len(values))(*values))
+        return ctypes.addressof(array)
 
 
 def _route_of(step: Step) -> tuple[object, str, bool]:

@@ -39,7 +39,7 @@ def is_asynchronous(operator: Operator) -> bool:
 
 
 @function
-def prefetch_all(operator: Operator | None) -> None:
+def prefetch_shared(operator: Operator | None) -> None:
     """Fetch what all who handle an operator need, in one go. Another core usually has it."""
     for offset in range(CACHE_LINE, 4 * CACHE_LINE, CACHE_LINE):
         prefetch(cast(Pointer[u8], operator) + offset)
@@ -48,7 +48,7 @@ def prefetch_all(operator: Operator | None) -> None:
 @function
 def prefetch_before(request: Request) -> None:
     """The same from its request, without following a pointer that may no longer be valid."""
-    prefetch_all(cast(Operator, cast(Pointer[Inline[Operator]], request) + -1))
+    prefetch_shared(cast(Operator, cast(Pointer[Inline[Operator]], request) + -1))
 
 
 @function

@@ -93,7 +93,7 @@ def take(worker: Worker) -> tuple[Operator | None, Region | None, i64]:
     """An operator, or else a region and a seat in it. With neither, the worker is now searching."""
     queue, region, seat = worker.queue, None, 0
     sync.acquire(queue.lock)
-    operators.prefetch_all(queue.ordinary.first)
+    operators.prefetch_shared(queue.ordinary.first)
     operator = queues.remove_best(queue)
     if operator is None:
         region = queue.regions.load("relaxed")

@@ -98,7 +98,7 @@ def collect_from(scheduler: Scheduler, retired: Retired) -> None:
     outer = sync.swap_thread_local(scheduler.runtime.collecting_key, scheduler)
     contexts.forget(scheduler)
     operator = retired.top.exchange(None, "acq_rel")
-    operators.prefetch_all(operator)
+    operators.prefetch_shared(operator)
     outwait_census(scheduler)
     while operator is not None:
         operator = collect_some(admission, operator)
@@ -145,7 +145,7 @@ def collect_some(admission: Admission, first: Operator) -> Operator | None:
 @function
 def prefetch_whole(operator: Operator | None) -> None:
     prefetch(operator)
-    operators.prefetch_all(operator)
+    operators.prefetch_shared(operator)
 
 
 @function
