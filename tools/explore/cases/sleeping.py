@@ -6,16 +6,22 @@ from weftline.engine.core import parking, reclaim
 from weftline.jit import function
 from weftline.jit.lowlevel import text
 from weftline.tools.explore.cases import inspection, jobs, rig
-from weftline.tools.explore.cases.jobs import has_ended, new, push, succeed
+from weftline.tools.explore.cases.jobs import Job, Workshop, has_ended, new, push, succeed
 from weftline.tools.explore.model import threads
+
+
+@function
+def new_pair(shop: Workshop) -> tuple[Job, Job]:
+    one, other = new(shop, jobs.meet_other), new(shop, jobs.meet_other)
+    one.other, other.other = other, one
+    return one, other
 
 
 @function
 def park_and_wake(_: object) -> None:
     """Two operators that end only if both workers are woken to run them at the same time."""
     shop = jobs.open_shop(2)
-    one, other = new(shop, jobs.meet_other), new(shop, jobs.meet_other)
-    one.other, other.other = other, one
+    one, other = new_pair(shop)
     push(one)
     push(other)
     inspection.settle(shop.rig)
@@ -24,10 +30,9 @@ def park_and_wake(_: object) -> None:
 
 @function
 def inbox_and_wake(_: object) -> None:
-    """The same with another operator between them, so that the last may go through the inbox."""
+    """Two operators must meet on two workers, and the later one may go through the inbox."""
     shop = jobs.open_shop(2)
-    one, other = new(shop, jobs.meet_other), new(shop, jobs.meet_other)
-    one.other, other.other = other, one
+    one, other = new_pair(shop)
     push(one)
     push(new(shop, succeed))
     push(other)
