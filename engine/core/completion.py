@@ -37,7 +37,7 @@ from weftline.engine.core.state import (
 from weftline.jit import cpython as py
 from weftline.jit import function
 from weftline.jit.cpython import PyObject
-from weftline.jit.lowlevel import stack
+from weftline.jit.lowlevel import i64, stack
 
 _LONGEST_STREAK = 64
 
@@ -70,6 +70,9 @@ def finish(operator: Operator, failure: Failure | None, worker: Worker | None) -
 @function
 def pass_on(scheduler: Scheduler, released: Chain, worker: Worker | None) -> Operator | None:
     """Dispatch them all, but for a successor."""
+    only = released.first if released.first is released.last else None
+    if worker is not None and only is not None and may_follow(worker, only, NOTHING_READY):
+        return only  # As in any chain. The rest would come to the same, a tenth slower.
     ready = answer_waiters(scheduler, released, stack(Chain))
     successor = None
     if worker is not None and ready.first is not None:
@@ -149,10 +152,7 @@ def dispatch(scheduler: Scheduler, ready: Chain) -> None:
 @function
 def choose_successor(worker: Worker, ready: Chain) -> Operator | None:
     """Take the first operator of the worker's own queue, unless another has a better claim."""
-    queue = worker.queue
-    best = queue.best.load("relaxed")
-    if best == NOTHING_READY:
-        worker.streak = 0
+    queue, best = worker.queue, NOTHING_READY
     chosen: Operator | None = None
     before: Operator | None = None
     operator = ready.first
@@ -163,12 +163,25 @@ def choose_successor(worker: Worker, ready: Chain) -> Operator | None:
         elif chosen is None:
             before = operator
         operator = operator.next
-    if chosen is None or chosen.priority < best or worker.streak == _LONGEST_STREAK:
+    if chosen is None or not may_follow(worker, chosen, best):
         return None
-    worker.streak += 1
     if before is None:
         return operators.pop(ready)
     before.next = chosen.next
     if ready.last is chosen:
         ready.last = before
     return chosen
+
+
+@function
+def may_follow(worker: Worker, operator: Operator, rival: i64) -> bool:
+    """Whether it may go ahead of the queue and of a `rival` priority. If so, that is counted."""
+    best = worker.queue.best.load("relaxed")
+    if best == NOTHING_READY:
+        worker.streak = 0
+    is_its_work = operator.kind < WAITER and operator.queue is worker.queue
+    follows = (
+        is_its_work and operator.priority >= max(best, rival) and worker.streak < _LONGEST_STREAK
+    )
+    worker.streak += follows
+    return follows
