@@ -12,7 +12,7 @@ start the next launch on data in the thief's cache, fall behind, and be robbed a
 
 from __future__ import annotations
 
-from weftline.engine.core import entries, guests, journal, parking, placement, sync
+from weftline.engine.core import entries, gangs, guests, journal, parking, placement, sync
 from weftline.engine.core.state import FIRED, Queue, Region, Share, Signal, Worker
 from weftline.jit import cpython as py
 from weftline.jit import function
@@ -25,11 +25,18 @@ _VECTOR_GRAIN = 64  # Long chunks are multiples of this, so that they end on who
 
 @function
 def run(
-    launcher: Worker, loop: Loop, threads: i64, chunks_each: i64, is_short: bool, fault: Fault
+    launcher: Worker,
+    loop: Loop,
+    threads: i64,
+    chunks_each: i64,
+    is_short: bool,
+    is_for_gang: bool,
+    fault: Fault,
 ) -> tuple[bool, i64, bool]:
     """Gives whether it succeeded, the time that all spent in it, and if so whether any helped."""
     queue, region = launcher.queue, stack(Region)
-    region.launcher, region.journaled = launcher, launcher.journaled
+    region.launcher, operator = launcher, launcher.running
+    region.journaled = operator if operator.is_journaled else None
     region.loop, region.threads, region.fault = loop, threads, fault
     region.failed_at.store(loop.count, "relaxed")
     region.shares = stack_array(Inline[Share], MAX_THREADS)
@@ -38,6 +45,7 @@ def run(
 
     region.inside.store(1, "relaxed")  # For a guest, who may leave before `invite` returns.
     has_guest = is_short and guests.invite(launcher, region)
+    region.kernel = operator.origin.callee if is_for_gang and not has_guest else None
     region.core = placement.current_core()
     region.seated = guests.SEAT + has_guest
     free_seats = threads - region.seated
@@ -47,7 +55,7 @@ def run(
         queue.regions.store(region, "relaxed")
         parking.unlock(queue, free_seats)
 
-    ran = work(region, 0, None, 0)
+    ran = work(region, gangs.seat_for(launcher, region, 0), None, 0)
 
     if free_seats:
         withdraw(queue, region)
@@ -56,6 +64,8 @@ def run(
     attempts = 0
     while region.inside.load("acquire") != 0:
         attempts = sync.back_off(attempts)
+    if region.kernel is not None and ran < loop.count:
+        gangs.expect_next(launcher)
     succeeded = region.failed_at.load("relaxed") == loop.count
     return succeeded, region.busy.load("relaxed"), succeeded and ran < loop.count
 

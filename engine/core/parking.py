@@ -14,7 +14,7 @@ that arrives by the inbox changes none of this, since there is work already; see
 
 from __future__ import annotations
 
-from weftline.engine.core import guests, inboxes, operators, queues, sync
+from weftline.engine.core import gangs, guests, inboxes, operators, queues, sync
 from weftline.engine.core.queues import NOTHING_READY
 from weftline.engine.core.state import Chain, Operator, Queue, Region, Worker
 from weftline.jit import function
@@ -94,7 +94,8 @@ def take(worker: Worker) -> tuple[Operator | None, Region | None, i64]:
     queue, region, seat = worker.queue, None, 0
     sync.acquire(queue.lock)
     operators.prefetch_shared(queue.ordinary.first)
-    operator = queues.remove_best(queue)
+    is_in_gang = gangs.goes_first(queue.regions.load("relaxed"), queue)
+    operator = None if is_in_gang else queues.remove_best(queue)
     if operator is None:
         region = queue.regions.load("relaxed")
     if region is not None:

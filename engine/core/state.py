@@ -390,8 +390,8 @@ class Worker(Struct, align=CACHE_LINE):
     is_searching: bool
     is_prepared: bool  # The initializer of its device, if there is one, has succeeded.
     streak: i64  # Successors run in a row, ahead of operators that were ready before them.
-    tuning: i64  # Of the kernel that it is running,
-    journaled: Operator | None  # and that kernel, if it is journaled.
+    running: Operator  # Valid while it runs a kernel.
+    regroups_until: i64  # See `gangs.py`.
     may_move_at: i64  # See `placement.py`.
     catches: i64  # Fresh operators taken in a row. For this and the next, see `pacing.py`.
     waits_seen: i64
@@ -417,6 +417,7 @@ class Region(Struct):
     loop: Loop
     launcher: Worker
     journaled: Operator | None
+    kernel: Maybe  # The callee of the launcher's operator, borrowed, if the loop is for a gang.
     core: i32  # The launcher's.
     shares: Pointer[Inline[Share]]
     threads: i64

@@ -12,7 +12,7 @@ from __future__ import annotations
 
 from typing import cast
 
-from weftline.engine.core import entries, forkjoin, guests, journal, sync
+from weftline.engine.core import entries, forkjoin, gangs, guests, journal, sync
 from weftline.engine.core.state import AUTO, PARALLEL, SERIAL, Overhead, Queue, Worker
 from weftline.engine.core.sync import MICROSECOND, MILLISECOND
 from weftline.jit import function
@@ -92,8 +92,8 @@ def run_loop(context: Context, loop: Loop) -> i32:
     launch.known = known
     launch.expected = serial_time(launch)
 
-    threads = choose_threads(launch, worker.tuning)
-    journal.note(worker.journaled, entries.LOOP, threads, loop.count, i64(launch.expected))
+    threads = choose_threads(launch, worker.running.tuning)
+    journal.note(worker.running, entries.LOOP, threads, loop.count, i64(launch.expected))
     succeeded = run_alone(launch, context) if threads == 1 else run_shared(launch, context, threads)
 
     launches = known.serial_launches if threads == 1 else known.parallel_launches
@@ -117,8 +117,7 @@ def choose_threads(launch: Launch, forced: i64) -> i64:
         return 1
     launch.awake = launch.queue.searching.load("relaxed")
     has_core = crew.size - launch.awake - crew.sleeping.load("relaxed") < crew.cores
-    is_short = launch.loop.is_predictable and 0 < expected < _LONGEST_FOR_GUESTS
-    launch.takes_guest = is_short and (has_core or tuning == PARALLEL)
+    launch.takes_guest = is_bounded(launch) and (has_core or tuning == PARALLEL)
     if launch.takes_guest:
         launch.awake += guests.look_out(crew.scheduler, min(i64(expected) // 8, _LONGEST_LOOK_OUT))
     if tuning == PARALLEL:
@@ -128,6 +127,12 @@ def choose_threads(launch: Launch, forced: i64) -> i64:
         return most  # Long enough for workers that are busy now to join later.
     most = min(most, 1 + launch.awake + crew.sleeping.load("relaxed"))
     return 1 if most == 1 else weigh(launch, most)
+
+
+@function
+def is_bounded(launch: Launch) -> bool:
+    """Whether it will end soon enough for those who have other things to do to help with it."""
+    return launch.loop.is_predictable and 0 < launch.expected < _LONGEST_FOR_GUESTS
 
 
 @function
@@ -172,8 +177,9 @@ def run_alone(launch: Launch, context: Context) -> bool:
 @function
 def run_shared(launch: Launch, context: Context, threads: i64) -> bool:
     chunks = _MOST_CHUNKS if launch.expected == 0 else chunks_in(i64(launch.expected) // threads)
+    is_for_gang = is_bounded(launch) and launch.expected > threads * gangs.SHORTEST_SHARE
     succeeded, busy, was_helped = forkjoin.run(
-        launch.worker, launch.loop, threads, chunks, launch.takes_guest, context.fault
+        launch.worker, launch.loop, threads, chunks, launch.takes_guest, is_for_gang, context.fault
     )
     elapsed = stop_clock(launch)
     if not succeeded:

@@ -10,6 +10,7 @@ from typing import cast
 from weftline.engine.core import (
     blocking,
     forkjoin,
+    gangs,
     leftovers,
     operators,
     pacing,
@@ -51,6 +52,7 @@ def serve_native(worker: Worker) -> bool:
     py.fegetenv(worker.float_mode)
     worker.parker = sync.new_parker()
     while True:
+        gangs.regroup(worker)
         operator, region, seat = parking.take(worker)
         if worker.is_searching:
             pacing.hang_back(worker)
@@ -64,15 +66,14 @@ def serve_native(worker: Worker) -> bool:
             return leave(worker, operator)
         worker.streak = 0
         while operator is not None:
-            worker.tuning, operator.worker = operator.tuning, i16(worker.number)
-            worker.journaled = operator if operator.is_journaled else None
+            worker.running, operator.worker = operator, i16(worker.number)
             operator = running.run_without_gil(operator, context, worker)
 
 
 @function
 def help_with(region: Region, seat: i64, worker: Worker) -> None:
     placement.step_aside(worker, region.core)
-    forkjoin.work(region, seat, None, 0)
+    forkjoin.work(region, gangs.seat_for(worker, region, seat), None, 0)
     parking.start_searching(worker)  # First, or the next launch could find nobody idle.
     forkjoin.leave(region)
 

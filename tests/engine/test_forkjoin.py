@@ -164,3 +164,16 @@ def test_many_launches_at_once_do_not_mix(engine):
         expected = np.zeros(3)
         summarise(x, expected)
         assert result.tobytes() == expected.tobytes()
+
+
+@at_every_size
+def test_a_row_of_long_launches_of_one_kernel_runs_each_iteration_once(engine):
+    x, start = np.linspace(0, 1, 400_000), Var()
+    expected, *outputs = (np.zeros_like(x) for _ in range(13))
+    transform(x, expected)
+    gate = Gate(engine, writes=[start])
+    for y in outputs:
+        engine.push(transform, reads=[start], args=(x, y))
+    gate.open()
+    engine.waitall(TIMEOUT)
+    assert all(np.array_equal(y, expected) for y in outputs)

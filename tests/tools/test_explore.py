@@ -16,7 +16,7 @@ pytestmark = pytest.mark.skipif(not IS_SUPPORTED, reason="the explorer runs only
 # These take a tenth of a second or so. The others get one preemption.
 EXHAUSTED = {"park-and-wake", "janitor", "waitall", "relaunch", "loop-fault", "guest"}
 EXHAUSTED |= {"cancel-group", "group-end", "mail", "back-pressure", "report-versus-push"}
-EXHAUSTED |= {"bequest", "replay", "inbox"}
+EXHAUSTED |= {"bequest", "replay", "inbox", "gang"}
 
 
 @pytest.fixture(scope="module")
@@ -43,6 +43,7 @@ def test_the_core_passes(explorer, name):
         ("bequest", "bequeath", "count_down("),
         ("replay", "bequeath", "count_down("),
         ("inbox", "accept", "operators.append("),
+        ("gang", "goes_first", "following.origin.callee"),
         ("janitor", "retire", "sync.unpark("),
         ("waitall", "fire", "sync.unpark("),
         ("guest", "spin", "forkjoin.work("),

@@ -15,7 +15,8 @@ _ALL: tuple[Compilable, ...] = (
     *(waiting.waitall, waiting.two_waitalls, waiting.resumption, waiting.back_pressure),
     *(sleeping.park_and_wake, sleeping.inbox_and_wake),
     *(sleeping.dismissal, sleeping.janitor, sleeping.janitor_dismissal),
-    *(loops.fork_join, loops.relaunch, loops.loop_fault, loops.guest, loops.guest_and_helper),
+    *(loops.fork_join, loops.relaunch, loops.loop_fault, loops.gang),
+    *(loops.guest, loops.guest_and_helper),
     *(owning.cancel_versus_start, owning.cancel_future, owning.cancel_group),
     *(owning.group_end, owning.group_blame, owning.mail),
 )

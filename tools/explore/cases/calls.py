@@ -71,6 +71,7 @@ def push(
     operator = draft.operator
     operator.kind, operator.queue = NATIVE, rig.queue
     operator.entry, operator.payload = body, payload
+    operator.origin.callee = cast(PyObject, body)
     assert admit_for_owner(draft, cast(Parameters, 0), promise, receipt), "a push was refused"
     if receipt.ready is not None:
         parking.publish(receipt.ready)
@@ -112,9 +113,12 @@ def run_loop(
     launcher: Worker, loop: Loop, seats: i64, chunks_each: i64, takes_guest: bool, fault: Fault
 ) -> bool:
     """What `tuning.run_loop` does once it has chosen to share a loop."""
-    succeeded, _, was_helped = forkjoin.run(launcher, loop, seats, chunks_each, takes_guest, fault)
+    is_for_gang = launcher.running.origin.callee is not None
+    succeeded, _, was_helped = forkjoin.run(
+        launcher, loop, seats, chunks_each, takes_guest, is_for_gang, fault
+    )
     threads.interleave()  # The region's frame is dead here, so a thread that touches it is caught.
-    if was_helped and not takes_guest:
+    if was_helped and not (takes_guest or is_for_gang):
         queue = launcher.queue
         sync.acquire(queue.lock)
         idle = queue.searching.load("relaxed") + queue.crew.sleeping.load("relaxed")

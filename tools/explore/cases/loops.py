@@ -5,11 +5,13 @@ from __future__ import annotations
 from typing import Annotated, cast
 
 from weftline.engine.core import signals, sync
-from weftline.engine.core.state import Signal, Worker
+from weftline.engine.core.state import Operator, Signal, Worker
 from weftline.jit import function
 from weftline.jit.abi import Context, Fault, Loop
+from weftline.jit.cpython import PyObject
 from weftline.jit.lowlevel import Inline, Length, Pointer, Struct, i32, i64, sizeof, text
-from weftline.tools.explore.cases import calls, inspection, rig
+from weftline.tools.explore.cases import calls, inspection, jobs, rig
+from weftline.tools.explore.cases.jobs import Workshop
 from weftline.tools.explore.cases.rig import Rig
 from weftline.tools.explore.model import threads
 
@@ -17,6 +19,7 @@ _MOST_ITERATIONS = 4
 
 
 class Tally(Struct):
+    shop: Workshop
     rig: Rig
     launcher: Worker
     loop: Inline[Loop]
@@ -29,8 +32,10 @@ class Tally(Struct):
 @function
 def prepare(helpers: i64, iterations: i64, first_failing: i64) -> Tally:
     tally = cast(Tally, sync.allocate(sizeof(Tally)))
-    tally.rig = rig.create(helpers)
+    tally.shop = jobs.open_shop(helpers)
+    tally.rig = tally.shop.rig
     tally.launcher, tally.first_failing = rig.new_worker(tally.rig), first_failing
+    tally.launcher.running = cast(Operator, sync.allocate(sizeof(Operator)))
     tally.loop.body = iterate
     tally.loop.frame, tally.loop.count = tally, iterations
     return tally
@@ -83,6 +88,17 @@ def loop_fault(_: object) -> None:
     tally = prepare(1, 4, 1)
     launch(tally, 2, False)
     inspection.settle(tally.rig)
+
+
+@function
+def gang(_: object) -> None:
+    """A worker may help, in the launcher's own seat, before it takes an operator that is ready."""
+    tally = prepare(1, 4, 4)
+    tally.launcher.running.origin.callee = cast(PyObject, jobs.perform)
+    job = jobs.push(jobs.new(tally.shop, jobs.succeed))
+    launch(tally, 2, False)
+    inspection.settle(tally.rig)
+    assert jobs.has_ended(job)
 
 
 @function
