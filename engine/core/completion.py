@@ -72,7 +72,7 @@ def pass_on(scheduler: Scheduler, released: Chain, worker: Worker | None) -> Ope
     """Dispatch them all, but for a successor."""
     only = released.first if released.first is released.last else None
     if worker is not None and only is not None and may_follow(worker, only, NOTHING_READY):
-        return only  # As in any chain. The rest would come to the same, a tenth slower.
+        return only  # The rest would come to the same, a tenth slower in the benchmark's replay.
     ready = answer_waiters(scheduler, released, stack(Chain))
     successor = None
     if worker is not None and ready.first is not None:

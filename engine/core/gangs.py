@@ -2,14 +2,14 @@
 
 If each worker took an operator of its own, each would pull whole arrays through its cache. In a
 gang it keeps to the same share of every loop, which may fit. This is the one case in which a worker
-helps although an operator is ready, and that operator would only have started the same loop.
+helps although an operator is ready, which would probably have started the same loop.
 """
 
 from __future__ import annotations
 
 from weftline.engine.core import sync
 from weftline.engine.core.queues import NOTHING_READY
-from weftline.engine.core.state import Queue, Region, Worker
+from weftline.engine.core.state import Region, Worker
 from weftline.jit import function
 from weftline.jit.lowlevel import i64
 
@@ -19,23 +19,30 @@ _LONGEST_WAIT = 5 * sync.MICROSECOND
 
 
 @function
-def goes_first(region: Region | None, queue: Queue) -> bool:
-    """Whether to help with it although an operator is ready. The caller holds the queue's lock."""
-    if region is None or region.kernel is None or queue.heap is not None:
+def joins_first(worker: Worker) -> bool:
+    """Whether to help although an operator is ready. The caller holds the queue's lock.
+
+    A worker passes each operator over once at most, since the running one may have many loops.
+    """
+    region, following = worker.queue.regions.load("relaxed"), worker.queue.ordinary.first
+    if region is None or region.kernel is None or following is None:
         return False
-    following = queue.ordinary.first
-    return following is not None and following.origin.callee is region.kernel
+    is_alike = worker.queue.heap is None and following.origin.callee is region.kernel
+    if not is_alike or following.sequence == worker.passed_over:
+        return False
+    worker.passed_over = following.sequence
+    return True
 
 
 @function
 def seat_for(worker: Worker, region: Region, in_turn: i64) -> i64:
-    """A gang's launcher changes from loop to loop, but no worker's seat. Two may share one."""
+    """In a gang it does not depend on who launched. If two share a seat, only the cache suffers."""
     return in_turn if region.kernel is None else worker.number % region.threads
 
 
 @function
 def expect_next(launcher: Worker) -> None:
-    """Its helpers left first, so one of them is about to launch the next loop."""
+    """Its helpers have left first, and one of them may be about to launch the next loop."""
     launcher.regroups_until = sync.now() + _LONGEST_WAIT
 
 

@@ -90,12 +90,11 @@ def start_searching(worker: Worker) -> None:
 
 @function
 def take(worker: Worker) -> tuple[Operator | None, Region | None, i64]:
-    """An operator, or else a region and a seat in it. With neither, the worker is now searching."""
+    """An operator, or a region and a seat in it. With neither, the worker is now searching."""
     queue, region, seat = worker.queue, None, 0
     sync.acquire(queue.lock)
     operators.prefetch_shared(queue.ordinary.first)
-    is_in_gang = gangs.goes_first(queue.regions.load("relaxed"), queue)
-    operator = None if is_in_gang else queues.remove_best(queue)
+    operator = None if gangs.joins_first(worker) else queues.remove_best(queue)
     if operator is None:
         region = queue.regions.load("relaxed")
     if region is not None:

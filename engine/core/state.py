@@ -128,7 +128,7 @@ class Origin(Struct):
 class Operator(Struct):
     """One push. It belongs to its pusher, then to the worker that takes it, then to a reclaimer.
 
-    Each paragraph is a cache line. A kernel's worker leaves the first alone.
+    Each paragraph is a cache line. A short kernel's worker leaves the first alone.
     """
 
     origin: Inline[Origin]
@@ -391,7 +391,8 @@ class Worker(Struct, align=CACHE_LINE):
     is_prepared: bool  # The initializer of its device, if there is one, has succeeded.
     streak: i64  # Successors run in a row, ahead of operators that were ready before them.
     running: Operator  # Valid while it runs a kernel.
-    regroups_until: i64  # See `gangs.py`.
+    regroups_until: i64  # For these two, see `gangs.py`.
+    passed_over: i64  # An operator's sequence.
     may_move_at: i64  # See `placement.py`.
     catches: i64  # Fresh operators taken in a row. For this and the next, see `pacing.py`.
     waits_seen: i64

@@ -43,7 +43,7 @@ _TINY = 3 * MICROSECOND // 2
 # trying parallel on a tiny loop, which may then take twice as long.
 _TRIAL_LENGTH, _TRIAL_PERIOD, _RARE_TRIAL_PERIOD = 4, 128, 1024
 
-_LONGEST_FOR_GUESTS = 20 * MILLISECOND  # A waiter must notice a Ctrl-C within 100 ms.
+_LONGEST_BOUNDED = 20 * MILLISECOND  # A guest must notice a Ctrl-C within 100 ms.
 # A caller with cold caches needs this long from its push to its wait. If it is missed it sleeps, is
 # colder still, and is missed again, which the benchmark's broadcast shows.
 _LONGEST_LOOK_OUT = 10 * MICROSECOND
@@ -132,7 +132,7 @@ def choose_threads(launch: Launch, forced: i64) -> i64:
 @function
 def is_bounded(launch: Launch) -> bool:
     """Whether it will end soon enough for those who have other things to do to help with it."""
-    return launch.loop.is_predictable and 0 < launch.expected < _LONGEST_FOR_GUESTS
+    return launch.loop.is_predictable and 0 < launch.expected < _LONGEST_BOUNDED
 
 
 @function

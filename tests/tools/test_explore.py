@@ -43,7 +43,7 @@ def test_the_core_passes(explorer, name):
         ("bequest", "bequeath", "count_down("),
         ("replay", "bequeath", "count_down("),
         ("inbox", "accept", "operators.append("),
-        ("gang", "goes_first", "following.origin.callee"),
+        ("gang", "joins_first", "worker.passed_over = "),
         ("janitor", "retire", "sync.unpark("),
         ("waitall", "fire", "sync.unpark("),
         ("guest", "spin", "forkjoin.work("),

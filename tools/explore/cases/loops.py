@@ -92,10 +92,12 @@ def loop_fault(_: object) -> None:
 
 @function
 def gang(_: object) -> None:
-    """A worker may help, in the launcher's own seat, before it takes an operator that is ready."""
+    """A worker may help with two loops, in the launcher's own seat, while an operator is ready."""
     tally = prepare(1, 4, 4)
     tally.launcher.running.origin.callee = cast(PyObject, jobs.perform)
+    tally.rig.core.admission.sequence = 1  # The launcher's operator was the first.
     job = jobs.push(jobs.new(tally.shop, jobs.succeed))
+    launch(tally, 2, False)
     launch(tally, 2, False)
     inspection.settle(tally.rig)
     assert jobs.has_ended(job)
