@@ -253,13 +253,16 @@ def serve_as_janitor(scheduler: Scheduler) -> None:
     """Called with the GIL. Returns when dismissed."""
     retirement = scheduler.retirement
     state, parker = retirement.janitor_state, retirement.janitor_parker
-    thread = py.PyEval_SaveThread()
+    thread, changes = py.PyEval_SaveThread(), 0
     while state.load("seq_cst") != _DISMISSED:
         sync.park_for(parker, _JANITOR_DELAY)
+        earlier, changes = changes, scheduler.admission.backlog.changes.load("relaxed")
         if has_retired(scheduler):
             py.PyEval_RestoreThread(thread)
             collect(scheduler)
             thread = py.PyEval_SaveThread()
+        elif changes != earlier:  # A gap between two bursts, so the memory may be wanted again.
+            leftovers.rouse_from_janitor(scheduler, thread)
         elif state.compare_exchange(_WATCHING, _PARKED, "seq_cst"):
             trim(scheduler, _SLABS_KEPT_WHILE_IDLE)
             leftovers.rouse_from_janitor(scheduler, thread)

@@ -152,6 +152,17 @@ def test_a_closed_engine_is_freed(mode):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_an_idle_engine_frees_the_memory_of_a_backlog(engine):
+    v, arena = Var(), engine._scheduler.admission.arena
+    gate = Gate(engine, writes=[v])
+    for _ in range(5000):
+        engine.push(nothing, writes=[v])
+    assert arena.slab_count > 1
+    gate.open()
+    engine.waitall(TIMEOUT)
+    eventually(lambda: arena.slab_count <= 1)
+
+
 def test_a_million_pushes_leave_memory_where_it_was():
     child = run_script("""
         import contextlib, gc, os, sys
