@@ -151,7 +151,6 @@ def test_a_closed_engine_is_freed(mode):
     assert alive() is None
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_an_idle_engine_frees_the_memory_of_a_backlog(engine):
     v, arena = Var(), engine._scheduler.admission.arena
     gate = Gate(engine, writes=[v])
@@ -160,9 +159,10 @@ def test_an_idle_engine_frees_the_memory_of_a_backlog(engine):
     assert arena.slab_count > 1
     gate.open()
     engine.waitall(TIMEOUT)
-    eventually(lambda: arena.slab_count <= 1)
+    assert eventually(lambda: arena.slab_count <= 1)
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_a_million_pushes_leave_memory_where_it_was():
     child = run_script("""
         import contextlib, gc, os, sys
