@@ -13,7 +13,7 @@ from weftline.engine.core.state import Region, Worker
 from weftline.jit import function
 from weftline.jit.lowlevel import i64
 
-# Both were chosen with the benchmark's library row. The wait is a small part of the shortest share.
+# The wait is a small part of the shortest share. The benchmark's library row shows the gain.
 SHORTEST_SHARE = 100 * sync.MICROSECOND
 _LONGEST_WAIT = 5 * sync.MICROSECOND
 

@@ -14,7 +14,7 @@ from weftline.engine.core import sync
 from weftline.engine.core.state import FRESH, Operator, Scheduler, Worker
 from weftline.jit import function
 
-# Both were chosen with the benchmark's rows for empty kernels, one element and push-then-wait.
+# The pause was chosen with the benchmark's rows for empty kernels, one element and push-then-wait.
 _PAUSE = 5 * sync.MICROSECOND
 _CATCHES_BEFORE_PAUSING = 16
 
