@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from typing import cast
 
-from weftline.engine.core import operators, pacing, parking, signals, sync
+from weftline.engine.core import operators, parking, signals, sync
 from weftline.engine.core.signals import ARRIVED, INTERRUPTED, TIMED_OUT
 from weftline.engine.core.state import RESUMPTION, Operator, Queue, Scheduler, Signal, SignalHandle
 from weftline.jit import cpython as py
@@ -24,7 +24,6 @@ AHEAD_OF_ALL = 2**31 - 1
 def wait(scheduler: Scheduler, signal: Signal, deadline: i64) -> i64:
     """Like `signals.wait`. Python sees to any wait that other work could depend on."""
     runtime = scheduler.runtime
-    pacing.note_wait(scheduler)
     if signals.fires_soon(signal, scheduler):
         return ARRIVED
     if not (scheduler.is_shuffled or operators.is_inside(runtime)):

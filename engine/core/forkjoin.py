@@ -29,7 +29,7 @@ def run(
     loop: Loop,
     threads: i64,
     chunks_each: i64,
-    is_short: bool,
+    takes_guest: bool,
     is_for_gang: bool,
     fault: Fault,
 ) -> tuple[bool, i64, bool]:
@@ -44,7 +44,7 @@ def run(
     region.goes_backwards = queue.launches.count.fetch_add(1, "relaxed") % 2 == 1
 
     region.inside.store(1, "relaxed")  # For a guest, who may leave before `invite` returns.
-    has_guest = is_short and guests.invite(launcher, region)
+    has_guest = takes_guest and guests.invite(launcher, region)
     region.kernel = operator.origin.callee if is_for_gang and not has_guest else None
     region.core = placement.current_core()
     region.seated = guests.SEAT + has_guest

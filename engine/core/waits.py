@@ -63,10 +63,9 @@ def drain(engine: PyObject, passed: Pointer[PyObject], count: i64) -> Maybe:
     if operators.current(scheduler) is not None:
         refusals.refuse(scheduler.runtime, refusals.WAITS_FOR_ITSELF, None)
         return None
-    signal, deadline = signals.create(), deadline_after(passed[0])
-    started = journal.start_wait(scheduler.runtime)
-    epoch = epochs.close(scheduler.admission, signal)
-    arrived = blocking.wait_or_raise(scheduler, signal, deadline)
+    deadline, started = deadline_after(passed[0]), journal.start_wait(scheduler.runtime)
+    signal = watch_all(scheduler)
+    arrived, epoch = blocking.wait_or_raise(scheduler, signal, deadline), signal.epoch
     journal.end_wait(scheduler.runtime, started, journal.WAITALL)
     signals.drop(signal)
     if not arrived:
@@ -90,6 +89,7 @@ def await_owner(scheduler: Scheduler, owner: Owner, nanoseconds: PyObject) -> No
     """It may set an exception."""
     signal, deadline = owners.watch(owner), deadline_after(nanoseconds)
     started = journal.start_wait(scheduler.runtime)
+    pacing.note_wait(scheduler)
     if blocking.wait_or_raise(scheduler, signal, deadline):
         reclaim.collect_all(scheduler, deadline)
     journal.end_wait(scheduler.runtime, started, journal.OWNER_WAIT)
