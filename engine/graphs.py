@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import ctypes
-from typing import TYPE_CHECKING, Any, NoReturn, final
+from typing import TYPE_CHECKING, NoReturn, final
 
 from weftline.engine import capturing, compiled
-from weftline.engine.core import replay as core
-from weftline.engine.core.drafts import Draft, Mention
-from weftline.engine.core.state import CALLABLE, WRITES, Scheduler
+from weftline.engine.core.drafts import Draft
+from weftline.engine.core.state import Scheduler
 from weftline.engine.errors import EngineError
-from weftline.engine.precedence import direct_predecessors, in_strands
-from weftline.engine.probes import probe_for
+from weftline.engine.plans import Plan
+from weftline.engine.precedence import direct_predecessors
 from weftline.engine.steps import Step
-from weftline.engine.variables import Var, state_of
+from weftline.engine.variables import state_of
 from weftline.jit import memory
 
 if TYPE_CHECKING:
@@ -30,7 +28,7 @@ class Graph:
         self._engine = engine
         self._steps: list[Step] = []
         self._is_complete = False
-        self._plan: _Plan | None = None
+        self._plan: Plan | None = None
 
     def replay(self) -> None:
         """Make the recorded pushes again: all of them, or if this raises before running, none."""
@@ -43,7 +41,7 @@ class Graph:
         if not self._steps:
             return engine._check_open()
         while plan is None or plan.identity != engine._identity or not plan.admit(engine):
-            self._plan = plan = _Plan(engine, self._steps)
+            self._plan = plan = Plan(engine, self._steps)
 
     def to_dot(self) -> str:
         """The operators and their direct dependencies, in Graphviz's language."""
@@ -104,87 +102,6 @@ def record(graph: Graph, draft: int) -> None:
     graph._extend(memory.object_at(scheduler.engine), [step := Step(draft)])
     for var in step.writes:
         state_of(var).writes_pushed += 1
-
-
-class _Plan:
-    """Steps laid out for `core/replay.py`. It holds all that the layout points to."""
-
-    def __init__(self, engine: Engine, steps: list[Step]) -> None:
-        self.identity, self._steps = engine._identity, steps
-        self._held: list[object] = []
-        modes = [step.current_modes() for step in steps]
-        writes: dict[Var, int] = {}
-        for var, mode in (pair for each in modes for pair in each.items()):
-            writes[var] = writes.get(var, 0) + (mode & WRITES != 0)
-        compiled.claim(engine._address, tuple(writes))
-        routes = {_route_of(step) for step in steps}
-        crews = {route: engine._crew_for(*route) for route in routes}
-        inline = next((crew for crew in crews.values() if crew.state.is_inline), None)
-        self._is_inline = inline is not None
-        self._held.append(crews)
-        if inline is not None:
-            engine._pools.pinned.add(inline.device())
-
-        models = self._array(core.Model, len(steps))
-        predecessors = [*direct_predecessors(modes)]
-        for position, ahead in enumerate(predecessors):
-            step, model = steps[position], models[position]
-            self._lay_out(step, model)
-            self._mention(modes[position], model)
-            model.is_root = not ahead
-            model.operator.queue = (inline or crews[_route_of(step)]).address
-            if inline:  # One queue and falling priorities give the order of the pushes.
-                model.operator.priority = -position
-        queues = [crew.address for crew in filter(None, [inline, *crews.values()])]
-
-        self._plan = plan = memory.allocate(core.Plan)
-        plan.steps, plan.count = ctypes.addressof(models), len(steps)
-        plan.placing = self._words(in_strands(predecessors))
-        plan.nbytes = sum(step.nbytes for step in steps)
-        plan.has_callables = any(step.kind >= CALLABLE for step in steps)
-        plan.queues, plan.queue_count = self._words(queues), len(queues)
-        plan.summary.scheduler = engine._address
-        self._mention(writes, plan.summary)
-        self._address = ctypes.addressof(plan)
-
-    def admit(self, engine: Engine) -> bool:
-        """Gives False if the plan is out of date."""
-        is_observed = engine._scheduler.checks or compiled.runtime.has_listeners
-        probes = tuple(probe_for(engine, step) for step in self._steps) if is_observed else ()
-        first = compiled.replay_plan(self._address, probes)
-        if first != core.OUTDATED and self._is_inline:
-            engine._pools.run_inline_queues()
-            engine._after_inline(first, None)
-        return bool(first != core.OUTDATED)
-
-    def _lay_out(self, step: Step, model: Any) -> None:
-        operator = model.operator
-        ctypes.memmove(ctypes.byref(operator), step.model, len(step.model))
-        self._held.append(title := step.title)
-        operator.context, model.title = 0, id(title)
-        if step.frame:  # Rather than copy the frame, each operator keeps it alive.
-            frame = ctypes.create_string_buffer(step.frame)
-            self._held.append(both := (step.arguments, frame))
-            operator.arguments, operator.payload = id(both), ctypes.addressof(frame)
-
-    def _mention(self, modes: dict[Var, int], holder: Any) -> None:
-        mentions = self._array(Mention, len(modes))
-        for mention, (var, mode) in zip(mentions, modes.items(), strict=True):
-            mention.variable, mention.mode = ctypes.addressof(state_of(var)), mode
-        holder.mentions, holder.count = ctypes.addressof(mentions), len(modes)
-        self._held.append(modes)
-
-    def _array(self, struct: type, length: int) -> Any:
-        self._held.append(array := memory.allocate_array(struct, length))
-        return array
-
-    def _words(self, values: list[int]) -> int:
-        self._held.append(array := (ctypes.c_size_t * len(values))(*values))
-        return ctypes.addressof(array)
-
-
-def _route_of(step: Step) -> tuple[object, str, bool]:
-    return step.given_device, step.lane, step.kind >= CALLABLE
 
 
 def _quoted(text: str) -> str:

@@ -54,10 +54,10 @@ def view(struct: type, address: int) -> Any:
     return _mirror(struct).from_address(address)
 
 
-def allocate(struct: type) -> Any:
-    """Like `view`, of a new zeroed struct that lives as long as the result."""
+def allocate(struct: type, room: int = 0) -> Any:
+    """Like `view`, of a new zeroed struct that lives as long as the result, in `room` or more."""
     _, size, alignment = layout_of(struct)
-    memory = (ctypes.c_char * (size + alignment))()
+    memory = (ctypes.c_char * (max(size, room) + alignment))()
     return _mirror(struct).from_buffer(memory, -ctypes.addressof(memory) % alignment)
 
 

@@ -91,7 +91,8 @@ def try_admit(draft: Draft, parent: Operator | None, receipt: Receipt) -> i64:
     backlog.add(admission.backlog, 1, model.nbytes)
     operator.epoch, operator.epoch_number = epochs.join(admission, parent, 1)
     receipt.is_admitted, receipt.sequence = True, admission.sequence
-    number(scheduler, operator)
+    admission.sequence += 1
+    shuffle(scheduler, operator)
     if draft.title is not None:
         journal.note_push(operator, draft.title)
     if request_all(operator):
@@ -106,10 +107,8 @@ def is_exempt(draft: Draft) -> bool:
 
 
 @function
-def number(scheduler: Scheduler, operator: Operator) -> None:
+def shuffle(scheduler: Scheduler, operator: Operator) -> None:
     admission = scheduler.admission
-    operator.sequence = admission.sequence
-    admission.sequence += 1
     if scheduler.is_shuffled:  # Knuth's generator for MMIX, whose top bits are the good ones.
         admission.shuffle = admission.shuffle * 6364136223846793005 + 1442695040888963407
         operator.priority = i32(u64(admission.shuffle) >> 34)
@@ -188,20 +187,6 @@ def build(
     words: i64,
 ) -> Operator | None:
     """A copy of `model` with its requests. The caller holds the admission lock."""
-    operator = copy(scheduler, model, mentions, count, words)
-    if operator is not None and count > 1:
-        merge_repeats(operator)
-    return operator
-
-
-@function
-def copy(
-    scheduler: Scheduler,
-    model: Operator,
-    mentions: Pointer[Inline[Mention]],
-    count: i64,
-    words: i64,
-) -> Operator | None:
     size = sizeof(Operator) + count * sizeof(Request) + words * sizeof(i64)
     size += -size % SIZE_STEP
     operator = arena.allocate(scheduler.admission.arena, size) if size < 2**31 else None
@@ -215,6 +200,8 @@ def copy(
         request, mention = operators.requests_of(operator)[position], mentions[position]
         request.next, request.operator = None, operator
         request.variable, request.mode = mention.variable, mention.mode
+    if count > 1:
+        merge_repeats(operator)
     return operator
 
 

@@ -18,6 +18,7 @@ from weftline.jit.lowlevel import Pointer, Struct, i64, prefetch, sizeof, u8
 
 SLAB_BYTES = 256 * 1024
 _LOOK_AHEAD = 1024
+_MOST_PREFETCHED = 512  # Of a block. More at once would only stall.
 
 
 class Walk(Struct):
@@ -40,7 +41,7 @@ def allocate(arena: Arena, size: i64) -> Operator | None:
         else:
             arena.free[size // SIZE_STEP] = operator.next
             # A worker wrote the next block last, so fetching it takes as long as a whole push.
-            for offset in range(0, size, SIZE_STEP):
+            for offset in range(0, min(size, _MOST_PREFETCHED), SIZE_STEP):
                 prefetch(cast(Pointer[u8], operator.next) + offset)
     arena.live += operator is not None
     return operator
@@ -59,7 +60,7 @@ def cut(arena: Arena, size: i64) -> Operator | None:
             arena.spare = slab.next
         arena.newest, arena.unused_bytes = add_slab(arena, slab), SLAB_BYTES - sizeof(Slab)
     arena.unused_bytes -= size
-    for offset in range(0, size, SIZE_STEP):
+    for offset in range(0, min(size, _MOST_PREFETCHED), SIZE_STEP):
         prefetch(arena.newest.end + _LOOK_AHEAD + offset)
     return extend(arena.newest, size)
 

@@ -6,7 +6,7 @@ reclaims for itself, so it never waits for that.
 
 from __future__ import annotations
 
-from weftline.engine.core.state import Backlog, Operator
+from weftline.engine.core.state import Backlog
 from weftline.jit import function
 from weftline.jit.lowlevel import i64
 
@@ -31,8 +31,8 @@ def add(backlog: Backlog, count: i64, nbytes: i64) -> None:
 
 
 @function
-def remove(backlog: Backlog, operator: Operator) -> None:
-    add(backlog, -1, -operator.nbytes)
+def remove(backlog: Backlog, count: i64, nbytes: i64) -> None:
+    add(backlog, -count, -nbytes)
     note_change(backlog)
     if backlog.count < backlog.most_count and backlog.bytes < backlog.most_bytes:
         backlog.credit_count = 0

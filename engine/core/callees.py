@@ -156,7 +156,8 @@ def unwrap(draft: Draft, arguments: PyObject, infers: bool) -> bool:
         return False
     arrays, results = py.PyTuple_GetItem(found, 1), py.PyTuple_GetItem(found, 2)
     draft.operator.converted = py.retain(py.PyTuple_GetItem(found, 0))
-    draft.operator.takes_results = py.PyTuple_Size(results) != 0
+    if py.PyTuple_Size(results) != 0:
+        draft.operator.entry = draft.scheduler.runtime.with_results
     added = drafts.add_vars(draft, results, READS)
     added = added and (not infers or drafts.add_listed(draft, arrays, _GUESSED))
     py.Py_DecRef(found)

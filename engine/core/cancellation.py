@@ -10,7 +10,7 @@ that whoever it wakes will find them.
 
 from __future__ import annotations
 
-from weftline.engine.core import arena, failures, owners, reclaim, sync
+from weftline.engine.core import arena, failures, owners, references, sync
 from weftline.engine.core.arena import Walk
 from weftline.engine.core.state import (
     CANCELLED,
@@ -120,7 +120,7 @@ def announce(scheduler: Scheduler, batch: Batch) -> None:
     following = batch.failures
     while following is not None:
         failure, following = following, following.next
-        reclaim.retain_origin(failure.origin)
+        references.retain_origin(failure.origin)
         if failure.owner is not None:
             failure.owner.cancellation = None
         failures.announce(scheduler, failure)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from typing import cast
 
-from weftline.engine.core import reclaim, views
+from weftline.engine.core import references, views
 from weftline.engine.core.state import READS, Operator, Scheduler, Variable
 from weftline.jit import cpython as py
 from weftline.jit import function
@@ -48,12 +48,12 @@ def begin(draft: Draft, scheduler: Scheduler, mentions: Pointer[Inline[Mention]]
 def end(draft: Draft, admitted: bool) -> None:
     """An operator that was admitted has taken the draft's references."""
     if not admitted:
-        reclaim.drop_references(draft.operator)
+        references.drop_all(draft.operator)
         for position in range(draft.count):
             py.Py_DecRef(py.carrier_of(draft.mentions[position].variable))
-    reclaim.drop(draft.reads)
-    reclaim.drop(draft.probe)
-    reclaim.drop(draft.title)
+    references.drop(draft.reads)
+    references.drop(draft.probe)
+    references.drop(draft.title)
     if draft.capacity > MENTIONS_ON_STACK:
         py.free(draft.mentions)
 

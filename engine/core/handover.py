@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import cast
 
-from weftline.engine.core import poison, reclaim, sync
+from weftline.engine.core import poison, reclaim, references, sync
 from weftline.engine.core.state import Failure, Handle, Scheduler
 from weftline.jit import cpython as py
 from weftline.jit import function
@@ -46,7 +46,7 @@ def take_failure(scheduler: Scheduler, incoming: PyObject) -> Maybe:
     py.Py_DecRef(failure.error)
     reclaim.outwait_census(scheduler)
     if not failure.borrows_origin:
-        reclaim.drop_origin(origin)
+        references.drop_origin(origin)
     if inherited is not None:
         poison.drop_failure(inherited)
     return py.retain(runtime.known.none)

@@ -8,20 +8,26 @@ from __future__ import annotations
 
 from typing import cast
 
-from weftline.engine.core import arena, backlog, contexts, leftovers, operators, sync
+from weftline.engine.core import (
+    arena,
+    backlog,
+    bundles,
+    contexts,
+    leftovers,
+    operators,
+    references,
+    sync,
+)
 from weftline.engine.core.state import (
     BORROWERS_STACK,
     BORROWS,
     FINISHED,
     HINT_DISTANCE,
-    KEEPS_PROMISE,
-    LENDS,
     RETIRED_STACKS,
     WAITER,
     WORKERS_STACKS,
     Admission,
     Operator,
-    Origin,
     Retired,
     Runtime,
     Scheduler,
@@ -30,7 +36,7 @@ from weftline.engine.core.state import (
 from weftline.engine.core.sync import MILLISECOND
 from weftline.jit import cpython as py
 from weftline.jit import function
-from weftline.jit.cpython import IS_FREE_THREADED, Maybe
+from weftline.jit.cpython import IS_FREE_THREADED
 from weftline.jit.lowlevel import i64, prefetch
 
 _WATCHING, _PARKED, _DISMISSED = range(3)
@@ -56,13 +62,17 @@ def leave_hint(operator: Operator, worker: Worker) -> None:
 
     A reclaimer only prefetches it. Following `next` alone, it would wait out a miss at each step.
     """
-    turn = worker.turn = (worker.turn + 1) % HINT_DISTANCE
-    operator.other, worker.recent[turn] = worker.recent[turn], operator
+    if not bundles.follows(operator, worker.recent[worker.turn]):  # Or it will replace that one.
+        worker.turn = (worker.turn + 1) % HINT_DISTANCE
+    operator.other, worker.recent[worker.turn] = worker.recent[worker.turn], operator
 
 
 @function
 def retire(scheduler: Scheduler, operator: Operator) -> None:
-    retirement, top = scheduler.retirement, stack_for(scheduler, operator).top
+    retirement, retired = scheduler.retirement, stack_for(scheduler, operator)
+    if operator.place != 0 and bundles.replace_top(retired, operator):
+        return
+    top = retired.top
     earlier = operator.next = top.load("relaxed")
     while not top.compare_exchange(earlier, operator, "seq_cst"):
         earlier = operator.next = top.load("relaxed")
@@ -128,18 +138,43 @@ def collect_some(admission: Admission, first: Operator) -> Operator | None:
         attempts = 0
         while rest.stage.load("acquire") != FINISHED:
             attempts = sync.back_off(attempts)
-        drop_references(rest)
+        if rest.place != 0:
+            bundles.prefetch_header(rest)
         rest, count = rest.next, count + 1
+
+    ended = first
+    for _ in range(count):
+        drop_references(ended)
+        ended = cast(Operator, ended.next)
 
     sync.acquire(admission.lock)
     for _ in range(count):
         ended, first = first, cast(Operator, first.next)
-        if ended.kind < WAITER:
-            admission.ended[ended.outcome] += 1
-            backlog.remove(admission.backlog, ended)
-        arena.give_back(admission.arena, ended)
+        count_out(admission, ended)
     sync.release(admission.lock)
     return rest
+
+
+@function
+def drop_references(ended: Operator) -> None:
+    """With those of any that it stands for. Its own go last, since they keep the originals."""
+    places = bundles.replaced_by(ended)
+    while places != 0:
+        original, places = bundles.take_original(ended, places)
+        references.drop_all(original)
+    references.drop_all(ended)
+
+
+@function
+def count_out(admission: Admission, ended: Operator) -> None:
+    is_counted, outcome, nbytes, others = ended.kind < WAITER, ended.outcome, ended.nbytes, 0
+    if ended.place == 0:
+        arena.give_back(admission.arena, ended)
+    else:
+        others = bundles.leave(admission.arena, ended)
+    if is_counted:
+        admission.ended[outcome] += 1 + others  # It stands only for those that ended as it did.
+        backlog.remove(admission.backlog, 1 + others, nbytes)
 
 
 @function
@@ -170,58 +205,6 @@ def collect_all(scheduler: Scheduler, deadline: i64) -> None:
     while reclaimers.load("acquire") != 0 and sync.now() < give_up:
         attempts = sync.back_off(attempts)
     py.PyEval_RestoreThread(thread)
-
-
-@function
-def drop_references(operator: Operator) -> None:
-    if operator.references == BORROWS:
-        return
-    if operator.references != LENDS:
-        drop_origin(operator.origin)
-    if operator.references == KEEPS_PROMISE:
-        py.Py_DecRef(py.carrier_of(operator.owner))
-    drop_arguments(operator)
-    if operator.probe is not None:
-        py.Py_DecRef(py.carrier_of(operator.probe))
-    for position in range(operator.request_count):
-        py.Py_DecRef(py.carrier_of(operators.requests_of(operator)[position].variable))
-
-
-@function
-def drop_arguments(operator: Operator) -> None:
-    converted, arguments, context = operator.converted, operator.arguments, operator.context
-    operator.converted = operator.arguments = operator.context = None
-    drop(converted)
-    drop(arguments)
-    drop(context)
-
-
-@function
-def retain_origin(origin: Origin) -> None:
-    retain(origin.callee)
-    retain(origin.name)
-    retain(origin.device)
-    retain(origin.code)
-
-
-@function
-def retain(reference: Maybe) -> None:
-    if reference is not None:
-        py.Py_IncRef(reference)
-
-
-@function
-def drop_origin(origin: Origin) -> None:
-    drop(origin.callee)
-    drop(origin.name)
-    drop(origin.device)
-    drop(origin.code)
-
-
-@function
-def drop(reference: Maybe) -> None:
-    if reference is not None:  # Most are None, and the test is cheaper than the call.
-        py.Py_DecRef(reference)
 
 
 @function

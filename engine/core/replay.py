@@ -1,7 +1,8 @@
 """Admitting all the operators of a captured graph in one step.
 
-Python lays the steps out, with repeated mentions merged. Their requests are linked in private and
-join each variable's FIFO as one list, so the pusher and the workers do not fight over its lock.
+Python lays the steps out in bundles, with repeated mentions merged. The requests of their copies
+are linked in private and join each variable's FIFO as one list, so the pusher and the workers do
+not fight over its lock.
 """
 
 from __future__ import annotations
@@ -10,8 +11,8 @@ from typing import cast
 
 from weftline.engine.core import (
     admission,
-    arena,
     backlog,
+    bundles,
     contexts,
     drafts,
     epochs,
@@ -22,16 +23,18 @@ from weftline.engine.core import (
     parking,
     probes,
     reclaim,
+    references,
     refusals,
     stalls,
     sync,
     variables,
 )
+from weftline.engine.core.bundles import Bundle
 from weftline.engine.core.drafts import MENTIONS_ON_STACK, Draft, Mention
 from weftline.engine.core.state import (
     CALLABLE,
-    FINISHED,
     READS,
+    SIZE_STEP,
     Chain,
     Epoch,
     Operator,
@@ -43,7 +46,18 @@ from weftline.engine.core.state import (
 from weftline.jit import cpython as py
 from weftline.jit import function
 from weftline.jit.cpython import Maybe, PyObject
-from weftline.jit.lowlevel import Inline, Pointer, Struct, i32, i64, stack, stack_array, u8
+from weftline.jit.lowlevel import (
+    Inline,
+    Pointer,
+    Struct,
+    i32,
+    i64,
+    prefetch,
+    sizeof,
+    stack,
+    stack_array,
+    u8,
+)
 
 # `replay` gives the first operator's number, or one of these.
 RAISED, OUTDATED = -1, -2
@@ -51,23 +65,32 @@ _FULL = -3
 
 
 class Model(Struct):
-    """One step. It borrows its references."""
+    """One step, for the journal."""
 
-    operator: Inline[Operator]
-    mentions: Pointer[Inline[Mention]]
-    count: i64
-    title: PyObject  # For the journal.
-    is_root: bool  # No earlier step conflicts with it.
-    built: Operator  # Its copy in the replay that holds the admission lock.
+    operator: Operator
+    title: PyObject
+
+
+class Line(Struct):
+    """The requests for one variable, linked in their order."""
+
+    first: Request
+    last: Request
 
 
 class Plan(Struct):
+    """All its operators are originals. They borrow their references, and are numbered from 0."""
+
     steps: Pointer[Inline[Model]]
     count: i64
-    placing: Pointer[i64]  # The steps' positions, in the order that their copies get memory.
+    bundles: Pointer[Bundle]
+    bundle_count: i64
+    roots: Pointer[Operator]  # No earlier step conflicts with these. Each waits for one more.
+    root_count: i64
     nbytes: i64
     has_callables: bool
     summary: Inline[Draft]  # Mentions each variable once, with its number of writes as the mode.
+    lines: Pointer[Inline[Line]]  # In the same order.
     queues: Pointer[Queue]
     queue_count: i64
 
@@ -135,12 +158,13 @@ def admit(plan: Plan, occasion: Occasion) -> i64:
         outcome = OUTDATED
     elif is_limited and not backlog.make_room(state.backlog, plan.count, plan.nbytes):
         outcome, occasion.changes = _FULL, state.backlog.changes.load("relaxed")
-    elif not build_all(plan):
+    elif not reserve_all(plan):
         outcome = RAISED
     else:
         occasion.epoch, occasion.epoch_number = epochs.join(state, parent, plan.count)
         backlog.add(state.backlog, plan.count, plan.nbytes)
-        enqueue_all(plan, occasion, ready)
+        copy_all(plan, occasion)
+        enqueue_all(plan, ready)
     sync.release(state.lock)
     parking.publish_all(ready)
     if outcome == RAISED:
@@ -157,73 +181,68 @@ def is_current(plan: Plan) -> bool:
 
 
 @function
-def build_all(plan: Plan) -> bool:
-    """Operators that will run one after another lie side by side, where a processor prefetches."""
-    for turn in range(plan.count):
-        step = plan.steps[plan.placing[turn]]
-        built = admission.copy(plan.summary.scheduler, step.operator, step.mentions, step.count, 0)
-        if built is None:
-            unbuild(plan, turn)
+def reserve_all(plan: Plan) -> bool:
+    memory = plan.summary.scheduler.admission.arena
+    for position in range(plan.bundle_count):
+        if not bundles.reserve(memory, plan.bundles[position]):
+            for earlier in range(position):
+                bundles.give_back(memory, plan.bundles[earlier].latest)
             return False
-        step.built = built
     return True
 
 
 @function
-def unbuild(plan: Plan, count: i64) -> None:
-    for turn in range(count):
-        operator = plan.steps[plan.placing[turn]].built
-        operator.stage.store(FINISHED, "relaxed")
-        arena.give_back(plan.summary.scheduler.admission.arena, operator)
+def copy_all(plan: Plan, occasion: Occasion) -> None:
+    """In one pass through memory, which it only writes: a worker's core probably has it."""
+    scheduler = plan.summary.scheduler
+    for position in range(plan.bundle_count):
+        bundle, offset = plan.bundles[position], sizeof(Bundle)
+        ahead = cast(Pointer[u8], plan.bundles[min(position + 1, plan.bundle_count - 1)].latest)
+        while offset < bundle.size:
+            original = bundles.member(bundle, offset // SIZE_STEP)
+            for line in range(offset, offset + original.size, SIZE_STEP):
+                prefetch(ahead + line)
+            copy(scheduler, original, occasion)
+            offset += original.size
+    scheduler.admission.sequence += plan.count
+    for position in range(plan.count if occasion.is_journaled else 0):
+        step = plan.steps[position]
+        journal.note_push(bundles.copy_of(step.operator), step.title)
 
 
 @function
-def enqueue_all(plan: Plan, occasion: Occasion, ready: Chain) -> None:
-    roots = stack(Chain)  # Held back until the end, so that they become ready in their order.
-    for position in range(plan.count):
-        operator = plan.steps[position].built
-        complete(operator, occasion, position)
-        admission.number(plan.summary.scheduler, operator)
-        if occasion.is_journaled:
-            journal.note_push(operator, plan.steps[position].title)
-        for each in range(operator.request_count):
-            add_to_ring(operators.requests_of(operator)[each])
-        if plan.steps[position].is_root:
-            operator.waiting.store(operator.request_count + 1, "relaxed")
-            operators.append(roots, operator)
-    for position in range(plan.summary.count):
-        mention = plan.summary.mentions[position]
-        last, mention.variable.mention = cast(Request, mention.variable.mention), None
-        first, last.next = cast(Request, last.next), None
-        variables.request_in_turn(first, last, i32(mention.mode), ready)
-    while roots.first is not None:
-        variables.count_down(cast(Operator, operators.pop(roots)), ready)
-
-
-@function
-def add_to_ring(request: Request) -> None:
-    """The variable's `mention` is the last of the ring."""
-    last, request.variable.mention = request.variable.mention, request
-    if last is None:
-        request.next = request
-    else:
-        request.next, last.next = last.next, request
-
-
-@function
-def complete(operator: Operator, occasion: Occasion, position: i64) -> None:
-    """Give a copy of a step references of its own, and what the occasion adds."""
-    reclaim.retain_origin(operator.origin)
-    reclaim.retain(operator.arguments)
-    reclaim.retain(operator.converted)
-    for each in range(operator.request_count):
-        py.Py_IncRef(py.carrier_of(operators.requests_of(operator)[each].variable))
+def copy(scheduler: Scheduler, original: Operator, occasion: Occasion) -> None:
+    """Give the copy references of its own, and what the occasion adds."""
+    operator = bundles.copy_of(original)
+    py.memcpy(operator, original, sizeof(Operator))
+    references.retain_origin(original.origin)
+    references.retain(original.arguments)
+    references.retain(original.converted)
+    for each in range(original.request_count):
+        request = operators.requests_of(operator)[each]
+        model = operators.requests_of(original)[each]
+        request.next = None if model.next is None else bundles.copy_of_request(model.next)
+        request.operator, request.variable, request.mode = operator, model.variable, model.mode
+        references.retain(py.carrier_of(model.variable))
+    operator.sequence = scheduler.admission.sequence + original.sequence
+    admission.shuffle(scheduler, operator)
     operator.owner, operator.origin.thread = occasion.group, occasion.thread
     operator.epoch, operator.epoch_number = occasion.epoch, occasion.epoch_number
-    operator.tuning = occasion.tuning or operator.tuning
-    if operator.kind >= CALLABLE:
+    operator.tuning = occasion.tuning or original.tuning
+    if original.kind >= CALLABLE:
         operator.context = py.retain(cast(PyObject, occasion.context))
     if occasion.has_probes:
-        probe = py.PyTuple_GetItem(occasion.probes, position)
-        if probe is not operator.queue.crew.scheduler.runtime.known.none:
+        probe = py.PyTuple_GetItem(occasion.probes, original.sequence)
+        if probe is not scheduler.runtime.known.none:
             probes.adopt(operator, probe)
+
+
+@function
+def enqueue_all(plan: Plan, ready: Chain) -> None:
+    """The roots are held back until the end, so that they become ready in their order."""
+    for position in range(plan.summary.count):
+        line, writes = plan.lines[position], i32(plan.summary.mentions[position].mode)
+        first, last = bundles.copy_of_request(line.first), bundles.copy_of_request(line.last)
+        variables.request_in_turn(first, last, writes, ready)
+    for position in range(plan.root_count):
+        variables.count_down(bundles.copy_of(plan.roots[position]), ready)

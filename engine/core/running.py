@@ -14,6 +14,7 @@ from weftline.engine.core import (
     owners,
     probes,
     reclaim,
+    references,
     tickets,
 )
 from weftline.engine.core.state import (
@@ -114,7 +115,7 @@ def call(operator: Operator, worker: Worker | None) -> bool:
     inheritance.end_if_forked(operator.queue.crew.scheduler, operator.error.load("relaxed"))
     py.Py_DecRef(context)
     if operator.kind == CALLABLE:
-        reclaim.drop_arguments(operator)  # While they are in this core's cache.
+        references.drop_arguments(operator)  # While they are in this core's cache.
     operators.deactivate(activation)
     return operator.kind == CALLABLE or tickets.arrive(operator)
 
@@ -123,8 +124,8 @@ def call(operator: Operator, worker: Worker | None) -> bool:
 def call_within(context: PyObject, operator: Operator) -> Maybe:
     callee = cast(PyObject, operator.origin.callee)
     arguments = cast(PyObject, operator.converted or operator.arguments)
-    if operator.takes_results:
-        completed = py.call(operator.queue.crew.scheduler.runtime.with_results, arguments)
+    if operator.entry is not None:
+        completed = py.call(cast(PyObject, operator.entry), arguments)
         if completed is None:
             return None
         operator.converted = completed

@@ -136,13 +136,17 @@ class Operator(Struct):
     converted: Maybe  # The arguments as the callee sees them, if that differs.
     context: Maybe  # A callable's `contextvars`.
 
-    entry: object  # A function or a GPU's Program, and then its Flight. Once CANCELLED, a Failure.
+    # A function, or a GPU's Program and then its Flight. For a callable with Futures among its
+    # arguments, what turns them into results. Once CANCELLED, a Failure.
+    entry: object
     payload: object  # Its frame or payload, or a Signal for its end.
     probe: Probe | None  # Keeps its carrier alive.
     error: Atomic[Maybe]  # What a callable raised or `done` was given.
     sequence: i64  # Its place in the engine's one order of pushes.
     nbytes: i64
-    ticket: i64  # Its place among its priority in a heap, or FRESH. A watcher's count of readers.
+    # Its turn among its priority in a heap, or FRESH. A watcher's count of readers. Once it has
+    # retired from a bundle, `bundles.replaced_by`.
+    ticket: i64
     other: Operator | None  # A heap's second child, the next watcher, or a reclaimer's hint.
 
     next: Operator | None  # In a queue, a chain of ready operators, the retired or the free list.
@@ -160,7 +164,7 @@ class Operator(Struct):
     tuning: u8
     outcome: u8
     runs_always: bool
-    takes_results: bool  # There are Futures among its arguments.
+    place: u8  # If it is replayed, how many SIZE_STEPs into its bundle it lies. Otherwise 0.
     references: u8
     is_journaled: bool
     is_tainted: Atomic[u8]  # One of its variables had poison, perhaps lifted, when it was granted.
@@ -434,7 +438,7 @@ class Region(Struct):
 
 
 SIZE_STEP = CACHE_LINE  # Neighbours in memory may be running on different cores.
-LARGEST_POOLED = 1024
+LARGEST_POOLED = 4096
 
 
 class Slab(Struct, align=SIZE_STEP):

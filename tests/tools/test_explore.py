@@ -5,7 +5,7 @@ import re
 import pytest
 
 from tests.tsan.planting import plant
-from weftline.engine.core import forkjoin, inboxes, parking, variables
+from weftline.engine.core import bundles, forkjoin, gangs, inboxes, parking, variables
 from weftline.tools import cli
 from weftline.tools.explore import command
 from weftline.tools.explore.cases import CASES
@@ -42,6 +42,7 @@ def test_the_core_passes(explorer, name):
         ("park-and-wake", "unlock", "sync.unpark("),
         ("bequest", "bequeath", "count_down("),
         ("replay", "bequeath", "count_down("),
+        ("replay", "replace_top", "operator.nbytes += "),
         ("inbox", "accept", "operators.append("),
         ("gang", "joins_first", "worker.passed_over = "),
         ("janitor", "retire", "sync.unpark("),
@@ -93,12 +94,28 @@ def test_a_case_reaches_the_race_that_it_is_about(explorer, name, function, stat
             id="a replay undoes a bequest",
         ),
         pytest.param(
+            "bundle",
+            bundles.replace_top,
+            'earlier.stage.load("acquire") != FINISHED or ',
+            "",
+            "never retired",
+            id="a member of a bundle is replaced before it has finished",
+        ),
+        pytest.param(
             "inbox",
             inboxes.accept,
             'is_open = inbox.is_open.load("relaxed") != 0',
             "is_open = True",
             "epoch counts|left in the inbox|overtook",
             id="an operator is left in a closed inbox",
+        ),
+        pytest.param(
+            "gang",
+            gangs.joins_first,
+            " or following.sequence == worker.passed_over",
+            "",
+            "passed over twice",
+            id="a gang starves a ready operator",
         ),
         pytest.param(
             "loop-fault",
@@ -114,7 +131,7 @@ def test_a_case_reaches_the_race_that_it_is_about(explorer, name, function, stat
 def test_a_planted_fault_is_found(monkeypatch, capsys, tmp_path, name, function, old, new, summary):
     fault = plant(function, old, new, tmp_path)
     monkeypatch.setattr(command, "Explorer", lambda cases: Explorer(cases, fault))
-    assert cli.main(["explore", "--case", name, "--bound", "2"]) == 1
+    assert cli.main(["explore", "--case", name, "--bound", "3"]) == 1
     printed = capsys.readouterr().out
     assert re.search(summary, printed)
     assert re.search(r"worker 1 +parking\.py:\d+ in take: sync\.acquire\(queue\.lock\)", printed)

@@ -8,7 +8,7 @@ from weftline.jit.markers import Compilable
 from weftline.tools.explore.cases import loops, ordering, owning, sleeping, waiting
 
 _ALL: tuple[Compilable, ...] = (
-    *(ordering.hand_over, ordering.bequest, ordering.replay, ordering.inbox),
+    *(ordering.hand_over, ordering.bequest, ordering.replay, ordering.bundle, ordering.inbox),
     *(ordering.opposite_orders, ordering.poison),
     *(ordering.two_failures, ordering.report_versus_push, ordering.split),
     *(waiting.waiter, waiting.abandoned_wait, waiting.late_reader),

@@ -16,7 +16,7 @@ from weftline.engine.core import (
     operators,
     owners,
     parking,
-    replay,
+    reclaim,
     signals,
     sync,
     waits,
@@ -26,16 +26,13 @@ from weftline.engine.core.callees import WRITING
 from weftline.engine.core.drafts import Draft, Mention
 from weftline.engine.core.parameters import Parameters
 from weftline.engine.core.push import admit_for_owner
-from weftline.engine.core.replay import Model, Occasion, Plan
 from weftline.engine.core.state import (
     EXCLUDES,
     NATIVE,
     READS,
     Failure,
     Owner,
-    Queue,
     Signal,
-    Variable,
     Worker,
 )
 from weftline.jit import cpython as py
@@ -79,24 +76,8 @@ def push(
 
 
 @function
-def replay_writers(
-    rig: Rig, body: Callable[[object], i32], payloads: Pointer[object], count: i64, variable: i64
-) -> None:
-    """Replay a graph of `Native`s that all write one variable."""
-    plan, mention, summary = stack(Plan), stack_array(Inline[Mention], 1), stack(Mention)
-    plan.steps = cast(Pointer[Inline[Model]], sync.allocate(count * sizeof(Model)))
-    plan.placing, plan.count = cast(Pointer[i64], sync.allocate(count * sizeof(i64))), count
-    mention[0].variable = summary.variable = cast(Variable, variable_of(rig, variable))
-    mention[0].mode, summary.mode = WRITE, count
-    for position in range(count):
-        step, plan.placing[position] = plan.steps[position], position
-        step.mentions, step.count, step.is_root = mention, 1, position == 0
-        step.operator.kind, step.operator.queue = NATIVE, rig.queue
-        step.operator.entry, step.operator.payload = body, payloads[position]
-    drafts.begin(plan.summary, rig.core, cast(Pointer[Inline[Mention]], summary))
-    plan.summary.count, plan.queue_count, plan.queues = 1, 1, stack_array(Queue, 1)
-    plan.queues[0] = rig.queue
-    assert replay.admit(plan, stack(Occasion)) >= 0, "a replay was refused"
+def collect(rig: Rig) -> None:
+    reclaim.collect(rig.core)
 
 
 @function

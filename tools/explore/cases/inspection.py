@@ -45,8 +45,13 @@ def count_unreclaimed(rig: Rig) -> i64:
 
 
 @function
+def count_completed(rig: Rig) -> i64:
+    """Of the operators that have been reclaimed, like the next."""
+    return rig.core.admission.ended[COMPLETED]
+
+
+@function
 def count_skipped(rig: Rig) -> i64:
-    """Of the operators that have been reclaimed."""
     return rig.core.admission.ended[SKIPPED]
 
 

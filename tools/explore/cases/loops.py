@@ -11,7 +11,7 @@ from weftline.jit.abi import Context, Fault, Loop
 from weftline.jit.cpython import PyObject
 from weftline.jit.lowlevel import Inline, Length, Pointer, Struct, i32, i64, sizeof, text
 from weftline.tools.explore.cases import calls, inspection, jobs, rig
-from weftline.tools.explore.cases.jobs import Workshop
+from weftline.tools.explore.cases.jobs import Job, Workshop
 from weftline.tools.explore.cases.rig import Rig
 from weftline.tools.explore.model import threads
 
@@ -27,6 +27,9 @@ class Tally(Struct):
     first_failing: i64  # This iteration fails, and so does every later one.
     runs: Annotated[Pointer[i64], Length(_MOST_ITERATIONS)]
     finished: Signal
+    ready: Job | None  # Pushed before the launches.
+    launches: i64
+    helped_first_in: i64  # The launch, counted from 1, in which a worker passed that over.
 
 
 @function
@@ -45,6 +48,10 @@ def prepare(helpers: i64, iterations: i64, first_failing: i64) -> Tally:
 def iterate(frame: object, context: Context, begin: i64, end: i64) -> i32:
     tally = cast(Tally, frame)
     threads.interleave()
+    if tally.ready is not None and not jobs.has_ended(tally.ready) and rig.is_worker(tally.rig):
+        is_first = tally.helped_first_in == 0 or tally.helped_first_in == tally.launches
+        assert is_first, "an operator was passed over twice"
+        tally.helped_first_in = tally.launches
     for iteration in range(begin, end):
         if iteration >= tally.first_failing:
             context.fault.index = iteration
@@ -56,7 +63,7 @@ def iterate(frame: object, context: Context, begin: i64, end: i64) -> i32:
 @function
 def launch(tally: Tally, seats: i64, takes_guest: bool) -> None:
     """Each chunk is one iteration."""
-    loop = tally.loop
+    loop, tally.launches = tally.loop, tally.launches + 1
     succeeded = calls.run_loop(tally.launcher, loop, seats, loop.count, takes_guest, tally.fault)
     assert succeeded == (tally.first_failing >= loop.count), "a loop misreported how it ended"
     assert succeeded or tally.fault.index == tally.first_failing, "the fault is not the earliest"
@@ -92,11 +99,11 @@ def loop_fault(_: object) -> None:
 
 @function
 def gang(_: object) -> None:
-    """A worker may help with two loops, in the launcher's own seat, while an operator is ready."""
+    """A worker may help with one of two loops ahead of a ready operator, in the launcher's seat."""
     tally = prepare(1, 4, 4)
     tally.launcher.running.origin.callee = cast(PyObject, jobs.perform)
     tally.rig.core.admission.sequence = 1  # The launcher's operator was the first.
-    job = jobs.push(jobs.new(tally.shop, jobs.succeed))
+    job = tally.ready = jobs.push(jobs.new(tally.shop, jobs.succeed))
     launch(tally, 2, False)
     launch(tally, 2, False)
     inspection.settle(tally.rig)

@@ -6,13 +6,12 @@ from typing import cast
 
 from weftline.jit import function
 from weftline.jit.lowlevel import stack_array, text
-from weftline.tools.explore.cases import calls, inspection, jobs, rig
+from weftline.tools.explore.cases import calls, graphs, inspection, jobs, rig
 from weftline.tools.explore.cases.calls import READ, WRITE
+from weftline.tools.explore.cases.graphs import STEPS
 from weftline.tools.explore.cases.jobs import Job, has_ended, new, push, succeed, using
 from weftline.tools.explore.cases.rig import A, B
 from weftline.tools.explore.model import threads
-
-_STEPS = 3
 
 
 @function
@@ -41,14 +40,26 @@ def bequest(_: object) -> None:
 @function
 def replay(_: object) -> None:
     """A graph of three writers joins a variable's FIFO as an earlier writer ends."""
-    shop, steps = jobs.open_shop(1), stack_array(object, _STEPS)
-    for position in range(_STEPS):
+    shop, steps = jobs.open_shop(1), stack_array(object, STEPS)
+    for position in range(STEPS):
         steps[position] = using(new(shop, succeed), A, WRITE)
     push(using(new(shop, succeed), A, WRITE))
-    calls.replay_writers(shop.rig, jobs.perform, steps, _STEPS, A)
+    graphs.replay_steps(shop.rig, jobs.perform, steps, A, WRITE)
     inspection.settle(shop.rig)
-    for position in range(_STEPS):
+    for position in range(STEPS):
         assert has_ended(cast(Job, steps[position]))
+
+
+@function
+def bundle(_: object) -> None:
+    """Two workers retire three replayed readers onto one stack, as another thread empties it."""
+    shop, steps = jobs.open_shop(2), stack_array(object, STEPS)
+    for position in range(STEPS):
+        steps[position] = using(new(shop, succeed), A, READ)
+    graphs.replay_steps(shop.rig, jobs.perform, steps, A, READ)
+    calls.collect(shop.rig)
+    inspection.settle(shop.rig)
+    assert inspection.count_completed(shop.rig) == STEPS, "an operator was not counted once"
 
 
 @function

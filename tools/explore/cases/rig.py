@@ -1,13 +1,14 @@
 """What the Python face does for the core, in miniature.
 
-The cases reach the core's structs only through this module, `calls.py` and `inspection.py`.
+The cases reach the core's structs only through this module, `calls.py`, `graphs.py` and
+`inspection.py`.
 """
 
 from __future__ import annotations
 
 from typing import Annotated, cast
 
-from weftline.engine.core import blocking, control, mail, reclaim, signals, sync, worker
+from weftline.engine.core import blocking, control, mail, operators, reclaim, signals, sync, worker
 from weftline.engine.core.queues import NOTHING_READY
 from weftline.engine.core.state import (
     EngineState,
@@ -158,6 +159,12 @@ def new_worker(rig: Rig) -> Worker:
     new = cast(Worker, sync.allocate(sizeof(Worker)))
     new.queue = rig.queue
     return new
+
+
+@function
+def is_worker(rig: Rig) -> bool:
+    """Whether the calling thread is."""
+    return operators.thread_number(rig.core.runtime) == _WORKER_NUMBER
 
 
 @function
