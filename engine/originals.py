@@ -12,6 +12,7 @@ from weftline.jit import memory
 from weftline.jit.lowlevel import sizeof
 
 _BUNDLE, _OPERATOR, _REQUEST = sizeof(Bundle), sizeof(Operator), sizeof(Request)
+_LOOK_AHEAD = 4  # An operator's worker prefetches the one so far on. 3 and 8 replay as fast.
 
 
 class Originals:
@@ -24,6 +25,8 @@ class Originals:
         self._held: list[object] = []
         for sizes in _packed({at: _size_of(count) for at, count in request_counts.items()}):
             self._add_bundle(sizes)
+        later = [bundle.original + offset for bundle, offset in self._places.values()][_LOOK_AHEAD:]
+        self._hints = dict(zip(self._places, later, strict=False))
 
     def lay_out(self, position: int, step: Step, modes: dict[Var, int]) -> Any:
         """Gives a view of the step's operator. The steps must come in the order of their pushes."""
@@ -33,6 +36,7 @@ class Originals:
         operator = memory.view(Operator, address)
         operator.size, operator.place = _size_of(len(modes)), offset // SIZE_STEP
         operator.sequence, operator.context = position, 0
+        operator.other = self._hints.get(position, 0)
         operator.request_count = operator.waiting = len(modes)
         if step.kind < CALLABLE:  # Rather than copy the frame, each operator keeps it alive.
             frame = ctypes.create_string_buffer(step.frame)

@@ -13,7 +13,8 @@ from weftline.engine.core.state import Region, Worker
 from weftline.jit import function
 from weftline.jit.lowlevel import i64
 
-# The wait is a small part of the shortest share. The benchmark's library row shows the gain.
+# The wait is a small part of the shortest share. The benchmark's library row shows the gain, which
+# is lost with a share of 400 us or a wait of 1 us, and is no greater with 25 us or 20 us.
 SHORTEST_SHARE = 100 * sync.MICROSECOND
 _LONGEST_WAIT = 5 * sync.MICROSECOND
 

@@ -15,6 +15,7 @@ from weftline.engine.core.state import FRESH, Operator, Scheduler, Worker
 from weftline.jit import function
 
 # The pause was chosen with the benchmark's rows for empty kernels, one element and push-then-wait.
+# They are the same for any count from 4 to 64.
 _PAUSE = 5 * sync.MICROSECOND
 _CATCHES_BEFORE_PAUSING = 16
 

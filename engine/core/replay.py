@@ -225,6 +225,7 @@ def copy(scheduler: Scheduler, original: Operator, occasion: Occasion) -> None:
         request.operator, request.variable, request.mode = operator, model.variable, model.mode
         references.retain(py.carrier_of(model.variable))
     operator.sequence = scheduler.admission.sequence + original.sequence
+    operator.other = None if original.other is None else bundles.copy_of(original.other)
     admission.shuffle(scheduler, operator)
     operator.owner, operator.origin.thread = occasion.group, occasion.thread
     operator.epoch, operator.epoch_number = occasion.epoch, occasion.epoch_number

@@ -50,6 +50,8 @@ def run_without_gil(operator: Operator, context: Context, worker: Worker | None)
 @function
 def run_native(operator: Operator, context: Context, worker: Worker | None) -> Failure | None:
     prefetch(reclaim.stack_for(operator.queue.crew.scheduler, operator))
+    if operator.place != 0:
+        operators.prefetch_shared(operator.other)
     if not failures.may_run(operator):
         return None
     error = probes.before(operator, worker)

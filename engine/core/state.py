@@ -147,7 +147,7 @@ class Operator(Struct):
     # Its turn among its priority in a heap, or FRESH. A watcher's count of readers. Once it has
     # retired from a bundle, `bundles.replaced_by`.
     ticket: i64
-    other: Operator | None  # A heap's second child, the next watcher, or a reclaimer's hint.
+    other: Operator | None  # A heap's second child, the next watcher, or a hint to prefetch.
 
     next: Operator | None  # In a queue, a chain of ready operators, the retired or the free list.
     queue: Queue
