@@ -38,7 +38,9 @@ class Originals:
         operator.sequence, operator.context = position, 0
         operator.other = self._hints.get(position, 0)
         operator.request_count = operator.waiting = len(modes)
-        if step.kind < CALLABLE:  # Rather than copy the frame, each operator keeps it alive.
+        if step.kind < CALLABLE:
+            # Rather than copy the frame, each operator keeps it alive. With or without a frame it
+            # also keeps the original, from which a reclaimer learns of those that it stands for.
             frame = ctypes.create_string_buffer(step.frame)
             self._held.append(kept := (step.arguments, step.converted, frame, bundle))
             operator.arguments, operator.converted = id(kept), 0
@@ -67,6 +69,7 @@ class Originals:
 
 
 def _size_of(request_count: int) -> int:
+    """As `core.admission.build` works it out."""
     size = _OPERATOR + request_count * _REQUEST
     return size + -size % SIZE_STEP
 

@@ -8,10 +8,7 @@ from typing import TYPE_CHECKING, Any
 from weftline.engine import compiled
 from weftline.engine.core import replay
 from weftline.engine.core.drafts import Mention
-from weftline.engine.core.state import (
-    CALLABLE,
-    WRITES,
-)
+from weftline.engine.core.state import CALLABLE, WRITES
 from weftline.engine.originals import Originals
 from weftline.engine.precedence import direct_predecessors, in_strands
 from weftline.engine.probes import probe_for
@@ -53,9 +50,6 @@ class Plan:
                 operator.priority = -position
             self._held.append(title := step.title)
             model.operator, model.title = ctypes.addressof(operator), id(title)
-        mentions = self._array(Mention, len(writes))
-        for mention, (var, count) in zip(mentions, writes.items(), strict=True):
-            mention.variable, mention.mode = ctypes.addressof(state_of(var)), count
         roots = [models[at].operator for at, ahead in enumerate(predecessors) if not ahead]
         queues = [crew.address for crew in filter(None, [inline, *crews.values()])]
 
@@ -66,7 +60,7 @@ class Plan:
         plan.nbytes = sum(step.nbytes for step in steps)
         plan.has_callables = any(step.kind >= CALLABLE for step in steps)
         plan.summary.scheduler = engine._address
-        plan.summary.mentions, plan.summary.count = ctypes.addressof(mentions), len(writes)
+        plan.summary.mentions, plan.summary.count = self._mentions(writes), len(writes)
         plan.lines = self._words([end for var in writes for end in originals.lines[var]])
         plan.queues, plan.queue_count = self._words(queues), len(queues)
         self._address = ctypes.addressof(plan)
@@ -80,6 +74,12 @@ class Plan:
             engine._pools.run_inline_queues()
             engine._after_inline(first, None)
         return bool(first != replay.OUTDATED)
+
+    def _mentions(self, writes: dict[Var, int]) -> int:
+        mentions = self._array(Mention, len(writes))
+        for mention, (var, count) in zip(mentions, writes.items(), strict=True):
+            mention.variable, mention.mode = ctypes.addressof(state_of(var)), count
+        return ctypes.addressof(mentions)
 
     def _array(self, struct: type, length: int) -> Any:
         self._held.append(array := memory.allocate_array(struct, length))

@@ -44,12 +44,12 @@ assert MOST_BYTES // SIZE_STEP <= 64, "a set of places has to fit in a word"
 
 
 class Bundle(Struct, align=SIZE_STEP):
-    """Its members lie right after it, end to end. The admission lock guards it."""
+    """Its members lie right after it, end to end. The admission lock guards what changes."""
 
     cover: Inline[Operator]  # FINISHED and of this struct's size, so a tour of the arena goes on.
     size: i64  # In bytes, with its members.
     members: i64  # Those that have not been reclaimed.
-    original: Bundle  # The `arguments` of every kernel and Native among them keep it alive.
+    original: Bundle  # Constant. The `arguments` of each member that runs natively keep it alive.
     latest: Bundle  # An original's copy in the replay that is being admitted.
 
 
@@ -109,10 +109,13 @@ def replace_top(retired: Retired, operator: Operator) -> bool:
     Until this member is reclaimed the other's memory is not reused, so it is safe to look at. And
     it is retired only once, so if it is still on top, it has been there all along.
     """
-    earlier, operator.ticket = retired.top.load("acquire"), 0
+    operator.ticket = 0  # From here on it is `replaced_by`, whatever a heap left in it.
+    earlier = retired.top.load("acquire")
     if earlier is None or not follows(operator, earlier):
         return False
-    if earlier.stage.load("acquire") != FINISHED or not (is_plain(earlier) and is_plain(operator)):
+    if earlier.stage.load("acquire") != FINISHED or not is_routine(earlier):
+        return False
+    if not is_routine(operator):
         return False
     operator.next, operator.other = earlier.next, earlier.other
     if not retired.top.compare_exchange(earlier, operator, "acq_rel"):
@@ -124,7 +127,7 @@ def replace_top(retired: Retired, operator: Operator) -> bool:
 
 
 @function
-def is_plain(operator: Operator) -> bool:
+def is_routine(operator: Operator) -> bool:
     """Whether it has succeeded, and holds just the references that its original names."""
     return operator.kind < FOREIGN and operator.outcome == COMPLETED and operator.probe is None
 
@@ -145,7 +148,7 @@ def take_original(operator: Operator, places: i64) -> tuple[Operator, i64]:
 @function
 def leave(memory: Arena, operator: Operator) -> i64:
     """Count a reclaimed member out, with those that it stands for. Gives the number of those."""
-    bundle, places, others = of(operator), operator.ticket, 0
+    bundle, places, others = of(operator), replaced_by(operator), 0
     while places != 0:
         places, others = places & places - 1, others + 1
     bundle.members -= 1 + others

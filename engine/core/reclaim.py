@@ -41,7 +41,7 @@ from weftline.jit.lowlevel import i64, prefetch
 
 _WATCHING, _PARKED, _DISMISSED = range(3)
 
-COLLECT_EVERY = 64  # Operators. Collecting takes a cache line from the kernels' workers.
+COLLECT_EVERY = 64  # Retirements. Collecting takes a cache line from the kernels' workers.
 
 _JANITOR_DELAY = 20 * MILLISECOND
 _PATIENCE = 200 * MILLISECOND  # For another reclaimer, which may be in a finalizer that blocks.
@@ -62,7 +62,7 @@ def leave_hint(operator: Operator, worker: Worker) -> None:
 
     A reclaimer only prefetches it. Following `next` alone, it would wait out a miss at each step.
     """
-    if not bundles.follows(operator, worker.recent[worker.turn]):  # Or it will replace that one.
+    if not bundles.follows(operator, worker.recent[worker.turn]):  # Or it may replace that one.
         worker.turn = (worker.turn + 1) % HINT_DISTANCE
     operator.other, worker.recent[worker.turn] = worker.recent[worker.turn], operator
 

@@ -1,4 +1,4 @@
-"""Taking and dropping the Python references that operators hold. All of this needs the GIL."""
+"""Taking and dropping an operator's Python references. That needs the GIL, unless it BORROWS."""
 
 from __future__ import annotations
 
@@ -11,8 +11,9 @@ from weftline.jit import function
 from weftline.jit.cpython import IS_FREE_THREADED, Maybe
 from weftline.jit.lowlevel import Pointer, i64
 
-# With a GIL, the stable ABI has an object start with its count. Changing that here saves a tenth of
-# the benchmark's replay. A count this high may mark an immortal object, and is left to CPython.
+# With a GIL, the stable ABI has an object start with its count. Changing that here takes 6% or
+# more off the benchmark's replay, between cores that are far apart. A count this high may mark an
+# immortal object, and is left to CPython.
 _ORDINARY_BELOW = 2**30
 
 

@@ -85,7 +85,8 @@ class Plan(Struct):
     count: i64
     bundles: Pointer[Bundle]
     bundle_count: i64
-    roots: Pointer[Operator]  # No earlier step conflicts with these. Each waits for one more.
+    # No earlier step conflicts with these. Each has one extra in `waiting`, for `enqueue_all`.
+    roots: Pointer[Operator]
     root_count: i64
     nbytes: i64
     has_callables: bool
