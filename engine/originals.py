@@ -39,10 +39,10 @@ class Originals:
         operator.other = self._hints.get(position, 0)
         operator.request_count = operator.waiting = len(modes)
         if step.kind < CALLABLE:
-            # Rather than copy the frame, each operator keeps it alive. With or without a frame it
-            # also keeps the original, from which a reclaimer learns of those that it stands for.
+            # One reference keeps its Vars, its frame, which is not copied, and its original, from
+            # which a reclaimer learns of those that it stands for.
             frame = ctypes.create_string_buffer(step.frame)
-            self._held.append(kept := (step.arguments, step.converted, frame, bundle))
+            self._held.append(kept := (step.arguments, step.converted, frame, bundle, *modes))
             operator.arguments, operator.converted = id(kept), 0
             operator.payload = ctypes.addressof(frame) if step.frame else operator.payload
         for at, (var, mode) in enumerate(modes.items()):

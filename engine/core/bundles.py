@@ -128,7 +128,7 @@ def replace_top(retired: Retired, operator: Operator) -> bool:
 
 @function
 def is_routine(operator: Operator) -> bool:
-    """Whether it has succeeded, and holds just the references that its original names."""
+    """Whether it has succeeded, and holds just its original's origin and `arguments`."""
     return operator.kind < FOREIGN and operator.outcome == COMPLETED and operator.probe is None
 
 

@@ -161,7 +161,8 @@ def drop_references(ended: Operator) -> None:
     places = bundles.replaced_by(ended)
     while places != 0:
         original, places = bundles.take_original(ended, places)
-        references.drop_all(original)
+        references.drop_origin(original.origin)
+        references.drop(original.arguments)
     references.drop_all(ended)
 
 

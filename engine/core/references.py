@@ -2,40 +2,22 @@
 
 from __future__ import annotations
 
-from typing import cast
-
 from weftline.engine.core import operators
-from weftline.engine.core.state import BORROWS, KEEPS_PROMISE, LENDS, Operator, Origin
+from weftline.engine.core.state import BORROWS, CALLABLE, KEEPS_PROMISE, LENDS, Operator, Origin
 from weftline.jit import cpython as py
 from weftline.jit import function
-from weftline.jit.cpython import IS_FREE_THREADED, Maybe
-from weftline.jit.lowlevel import Pointer, i64
-
-# With a GIL, the stable ABI has an object start with its count. Changing that here takes 6% or
-# more off the benchmark's replay, between cores that are far apart. A count this high may mark an
-# immortal object, and is left to CPython.
-_ORDINARY_BELOW = 2**30
+from weftline.jit.cpython import Maybe
 
 
 @function
 def retain(reference: Maybe) -> None:
-    if reference is None:
-        return
-    count = cast(Pointer[i64], reference)
-    if not IS_FREE_THREADED and 0 < count[0] < _ORDINARY_BELOW:
-        count[0] += 1
-    else:
+    if reference is not None:  # Most are None, and the test is cheaper than the call.
         py.Py_IncRef(reference)
 
 
 @function
 def drop(reference: Maybe) -> None:
-    if reference is None:
-        return
-    count = cast(Pointer[i64], reference)
-    if not IS_FREE_THREADED and 1 < count[0] < _ORDINARY_BELOW:
-        count[0] -= 1
-    else:
+    if reference is not None:
         py.Py_DecRef(reference)
 
 
@@ -56,6 +38,12 @@ def drop_origin(origin: Origin) -> None:
 
 
 @function
+def counts_variables(operator: Operator) -> bool:
+    """Those of one that is replayed, and runs natively, are kept alive by its `arguments`."""
+    return operator.place == 0 or operator.kind >= CALLABLE
+
+
+@function
 def drop_all(operator: Operator) -> None:
     if operator.references == BORROWS:
         return
@@ -68,8 +56,8 @@ def drop_all(operator: Operator) -> None:
     drop(operator.context)
     if operator.probe is not None:
         py.Py_DecRef(py.carrier_of(operator.probe))
-    for position in range(operator.request_count):
-        drop(py.carrier_of(operators.requests_of(operator)[position].variable))
+    for position in range(operator.request_count if counts_variables(operator) else 0):
+        py.Py_DecRef(py.carrier_of(operators.requests_of(operator)[position].variable))
 
 
 @function

@@ -224,7 +224,8 @@ def copy(scheduler: Scheduler, original: Operator, occasion: Occasion) -> None:
         model = operators.requests_of(original)[each]
         request.next = None if model.next is None else bundles.copy_of_request(model.next)
         request.operator, request.variable, request.mode = operator, model.variable, model.mode
-        references.retain(py.carrier_of(model.variable))
+        if references.counts_variables(original):
+            py.Py_IncRef(py.carrier_of(model.variable))
     operator.sequence = scheduler.admission.sequence + original.sequence
     operator.other = None if original.other is None else bundles.copy_of(original.other)
     admission.shuffle(scheduler, operator)

@@ -110,7 +110,7 @@ class Request(Struct):
 
     next: Request | None
     operator: Operator
-    variable: Variable  # Keeps its `Var` alive.
+    variable: Variable  # Its operator keeps the `Var` alive.
     mode: i64  # 0 for a repeated mention, which takes no place.
 
 

@@ -41,6 +41,22 @@ def test_a_wait_for_part_of_a_dropped_graph_releases_the_arguments_of_that_part(
     assert [each() is not None for each in alive] == [False, False]
 
 
+@pytest.mark.parametrize("fn", [nothing, increment.bind(np.zeros(1))], ids=["callable", "kernel"])
+def test_a_replayed_operator_keeps_its_variables_once_its_graph_is_gone(engine, fn):
+    gated, own = Var(), Var()
+    gate = Gate(engine, writes=[gated])
+    with engine.capture() as graph:
+        engine.push(fn, [gated], [own])
+    graph.replay()
+    alive = weakref.ref(own)
+    del graph, own
+    gc.collect()
+    assert alive() is not None
+    gate.open()
+    engine.waitall(TIMEOUT)
+    assert alive() is None
+
+
 @at_every_size
 def test_the_part_of_a_replay_that_has_ended_is_counted_and_no_longer_pending(engine):
     early, late = Var(), Var()

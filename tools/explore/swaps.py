@@ -10,7 +10,6 @@ from weftline.engine.core import (
     parking,
     placement,
     reclaim,
-    references,
     sync,
 )
 from weftline.jit import cpython as py
@@ -63,6 +62,5 @@ CONSTANTS: dict[tuple[ModuleType, str], object] = {
     (parking, "_LOOKS_BETWEEN_YIELDS"): 1,
     (placement, "_IS_LINUX"): False,  # The simulated machine has no cores to move between.
     (reclaim, "IS_FREE_THREADED"): True,
-    (references, "IS_FREE_THREADED"): True,
     (leftovers, "_IS_NEEDED"): False,  # The simulated objects have no reference counts.
 }
