@@ -134,6 +134,7 @@ class For(Repeat):
     parallel: bool
     location: Location
     vectors: int | None = None  # At a step, if its iterations are independent. 0 leaves it to LLVM.
+    is_uncached: bool = False
 
 
 @records.node

@@ -250,6 +250,11 @@ def independent(count: int, vectors: int = 0) -> range:
 
 
 @extern
+def uncached(count: int) -> range:
+    """`independent`, over more than the caches hold. For `ops`; see `analysis/traffic.py`."""
+
+
+@extern
 def costs(work: float) -> None:
     """In a `prange`, says that an iteration's time follows from this number, whatever the data."""
 

@@ -10,10 +10,10 @@ import itertools
 import linecache
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal, NamedTuple, cast
+from typing import Any, Literal, NamedTuple, TypeAlias, cast
 
 from weftline import jit
-from weftline.jit import backend, lowlevel
+from weftline.jit import backend, lowlevel, vocabulary
 from weftline.jit.lowlevel import Pointer, stack_array, u8
 from weftline.ops.core import tasks
 from weftline.ops.core.pieces import Tiling
@@ -61,6 +61,9 @@ _PREFETCH = "prefetch(start{0} + wraps * down[{0}] + ahead * {1}, for_writing={2
 # and arrays that the nearer caches hold, take up to twice as long with prefetching.
 _LINE, _SPAN, _LEAD = 64, 512, 1024
 _LONG_ROW, _LARGE_ARRAY = 2 * _LEAD, 2**21
+_HUGE_ARRAY = 2**24  # With its result, it fills the last-level cache of one of AMD's chiplets.
+
+Pace: TypeAlias = Literal["plain", "prefetching", "uncached"]
 
 # A span is tested before any of it is written, since the result may be an input. It is short enough
 # to stay in the nearest cache until then. The `prefetch` keeps LLVM from vectorising the last loop,
@@ -131,18 +134,17 @@ def swap_bytes(value: Any) -> Any:
     return swapped[0]
 
 
-def pays_to_prefetch(body: object, axes: Sequence[Axis], *operands: Access) -> bool:
-    if isinstance(body, Guarded) or not _gains_by_prefetching(backend.host()):
-        return False  # A guarded body's time goes into computing.
+def pace_for(body: object, axes: Sequence[Axis], *operands: Access) -> Pace:
+    """Only arrays that outgrow some cache are worth a second kernel, and only with AVX-512."""
+    features = backend.host().features.split(",")
+    if isinstance(body, Guarded) or "+avx512f" not in features:
+        return "plain"  # A guarded body's time goes into computing.
     widest = max(_dense_sizes(operands).values(), default=0)
-    elements = math.prod(axis.length for axis in axes)
-    return axes[0].tile * widest >= _LONG_ROW and elements * widest >= _LARGE_ARRAY
-
-
-def _gains_by_prefetching(target: backend.Target) -> bool:
-    """Intel's Xeons do. AMD's Zen 5 loses 10 to 30%, and only AMD's processors have SSE4a."""
-    features = target.features.split(",")
-    return "+avx512f" in features and "+sse4a" not in features
+    nbytes = math.prod(axis.length for axis in axes) * widest
+    if "+sse4a" in features:  # Only AMD's processors have it. Zen 5 loses 10 to 30% by prefetching.
+        return "uncached" if nbytes >= _HUGE_ARRAY else "plain"
+    is_long = axes[0].tile * widest >= _LONG_ROW
+    return "prefetching" if is_long and nbytes >= _LARGE_ARRAY else "plain"
 
 
 def _dense_sizes(operands: Sequence[Access]) -> dict[int, int]:
@@ -151,10 +153,10 @@ def _dense_sizes(operands: Sequence[Access]) -> dict[int, int]:
 
 @functools.cache
 def mapping_kernel(
-    body: Callable[..., Any], result: Access, *inputs: Access, prefetches: bool
+    body: Callable[..., Any], result: Access, *inputs: Access, pace: Pace
 ) -> jit.Kernel:
     """`result = body(*inputs)`"""
-    return _Writer([result, *inputs]).mapping_kernel(body, prefetches=prefetches)
+    return _Writer([result, *inputs]).mapping_kernel(body, pace)
 
 
 @functools.cache
@@ -255,7 +257,7 @@ class _Writer:
         stored = self._in_byte_order(at, f"Stored{at}(Computed{at}({value}))")
         return f"{self._element(at, shift)} = {stored}"
 
-    def mapping_kernel(self, body: Callable[..., Any], *, prefetches: bool = False) -> jit.Kernel:
+    def mapping_kernel(self, body: Callable[..., Any], pace: Pace = "plain") -> jit.Kernel:
         values = ", ".join(self.read(at) for at in range(1, len(self._operands)))
         statement = self.write(0, f"body({values})")
         if isinstance(body, Guarded):
@@ -263,7 +265,10 @@ class _Writer:
             loop = _GUARDED_LOOP.format(values=values, quick=quick, general=statement)
             helpers = {"applies": body.applies, "quick": body.quick}
             return self._around(loop, "prange", body.general, **helpers)
-        if prefetches:
+        if pace == "uncached":
+            loop = _PLAIN_LOOP.format(columns="uncached", statement=statement)
+            return self._around(loop, "prange", body, uncached=vocabulary.uncached)
+        if pace == "prefetching":
             return self._around(self._prefetching_loop(statement), "prange", body)
         return self.kernel(body, statement)
 

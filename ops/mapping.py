@@ -153,8 +153,8 @@ def _host_loop(
     axes = tiling.cut(shape, strides, [each.dtype.itemsize for each in operands])
     written, *read = map(Access.of, (each.dtype for each in operands), types, axes[0].strides)
     read = [each.staged(at, *axes[:2]) for at, each in enumerate(read, 1)]
-    prefetches = loops.pays_to_prefetch(body, axes, written, *read)
-    kernel = loops.mapping_kernel(body, written, *read, prefetches=prefetches)
+    pace = loops.pace_for(body, axes, written, *read)
+    kernel = loops.mapping_kernel(body, written, *read, pace=pace)
     return kernel, tiling.settings_for(axes)
 
 

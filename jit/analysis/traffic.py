@@ -2,7 +2,8 @@
 
 NumPy aligns arrays to 16 bytes, so every 64-byte access straddles two cache lines. On Intel's
 processors a loop that does little else is faster with the 32-byte vectors that LLVM prefers there,
-as the benchmark's saxpy and stencil show. Any other loop is faster with the widest.
+as the benchmark's saxpy and stencil show. So is such a loop on AMD's Zen 5, by a tenth or more, but
+only if its arrays do not fit the caches. Any other loop is faster with the widest.
 """
 
 from collections.abc import Iterable, Mapping
@@ -24,10 +25,20 @@ def only_streams(function: tree.Function) -> bool:
     return all(_surplus(loop.body) <= 0 for loop in innermost)
 
 
+def streams_uncached(function: tree.Function) -> bool:
+    """Whether that holds of a loop which is said to be `uncached`, with the functions it calls."""
+    loops = (node for node in tree.walk(function.body) if isinstance(node, tree.For))
+    return any(loop.is_uncached and _surplus(loop.body) <= 0 for loop in loops)
+
+
 def _surplus(nodes: Iterable[Node]) -> int:
-    """Operations minus accesses. Subscripts are not counted, since they become addressing."""
+    """Operations minus accesses. Subscripts and offsets do not count: they become addressing."""
     total = 0
     for node in nodes:
+        if isinstance(node, Apply) and node.operation == "offset":
+            continue
+        if isinstance(node, tree.Call):
+            total += _surplus(node.function.body)
         if isinstance(node, Apply) and node.operation not in _FREE:
             total += -1 if node.operation in ("load", "store") else 1
         if not isinstance(node, tree.Index):

@@ -178,6 +178,7 @@ RULES: dict[object, Rule] = {
     vocabulary.costs: lambda site, work, /: Apply(t.NONE, "costs", (c.convert(work, t.FLOAT64),)),
     vocabulary.floor: functools.partial(rounded, "floor"),
     vocabulary.independent: loop_only,
+    vocabulary.uncached: loop_only,
     vocabulary.leading_zeros: _leading_zeros,
     vocabulary.load_first: functools.partial(_first_lanes, "load_first"),
     vocabulary.load_vector: _load_vector,

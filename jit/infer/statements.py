@@ -29,7 +29,7 @@ from weftline.jit.tree import Const, Expr, Local, Stmt
 # A loop's body is typed a few times for each time that the loop around it is.
 _MAX_TRIPS = 4096
 _MOST_VECTORS = 16
-_RANGES = (range, markers.prange, vocabulary.independent)
+_RANGES = (range, markers.prange, vocabulary.independent, vocabulary.uncached)
 
 
 def type_function(program: Program, source: Source, arguments: Sequence[t.Type]) -> tree.Function:
@@ -240,7 +240,7 @@ class _Statements:
         statement = tree.For(
             loop.body, [], slots_of(head), counter, start, stop, step, parallel, site.location
         )
-        statement.vectors = vectors
+        statement.vectors, statement.is_uncached = vectors, kind is vocabulary.uncached
         self.output.append(statement)
         self._join(self._branch(head, node.orelse, statement.orelse) + loop.breaks)
 
@@ -255,7 +255,7 @@ class _Statements:
             raise Refusal("a range takes one to three integers")
         bounds = [c.as_index(self.types.value(bound)) for bound in node.args]
         vectors = None
-        if kind is vocabulary.independent:
+        if kind is vocabulary.independent or kind is vocabulary.uncached:
             vectors = c.static(bounds.pop(), "the number of vectors") if len(bounds) > 1 else 0
             if len(bounds) > 1 or not 0 <= vectors <= _MOST_VECTORS:
                 raise Refusal(f"independent() takes a count, and up to {_MOST_VECTORS} vectors")

@@ -11,7 +11,7 @@ from llvmlite import ir
 from weftline.jit import abi, tree
 from weftline.jit import types as t
 from weftline.jit.analysis.parallel import has_loop
-from weftline.jit.analysis.traffic import only_streams
+from weftline.jit.analysis.traffic import only_streams, streams_uncached
 from weftline.jit.errors import Location
 from weftline.jit.gpus import Grids
 from weftline.jit.lower.body import Body
@@ -37,7 +37,7 @@ class Module:
         """A kernel wants `inline_all`, since a call left in a loop keeps it from vectorising."""
         self._module = ir.Module()
         self._inline_all = inline_all
-        self.only_streams = True
+        self.only_streams, self._streams_uncached = True, False
         self._functions: dict[tree.Function, Value] = {}
         self.sites: list[FaultSite] = []
         self.notes: dict[str, Location] = {}  # The symbol of each parallel loop's notes.
@@ -54,6 +54,7 @@ class Module:
         """The entry point that `abi.py` describes."""
         entry = ir.Function(self._module, ir.FunctionType(I32, [POINTER, POINTER]), symbol)
         self.only_streams = self._may_stream and only_streams(kernel)
+        self._streams_uncached = streams_uncached(kernel)
         self._add_target_attributes(entry)
         (frame, context), b = entry.args, Builder(entry)
         arguments = b.fetch_words(frame, _parameter_types(kernel))
@@ -107,7 +108,8 @@ class Module:
 
     def _add_target_attributes(self, function: Value) -> None:
         if not self.only_streams:  # llvmlite's own `add` refuses string attributes.
-            set.add(function.attributes, '"prefer-vector-width"="512"')
+            bits = 256 if self._streams_uncached else 512
+            set.add(function.attributes, f'"prefer-vector-width"="{bits}"')
 
     @contextlib.contextmanager
     def defining(self, function: Value, context: Value | None) -> Iterator[Body]:

@@ -17,6 +17,7 @@ from weftline.jit.analysis.parallel import plan_of
 from weftline.jit.infer.program import Program
 from weftline.jit.infer.statements import type_function
 from weftline.jit.lowlevel import checked_index, costs, fixed_kernel, independent
+from weftline.jit.vocabulary import uncached
 
 IMPORTS = (
     "from weftline.jit.lowlevel import Pointer, cast, checked_index, costs, f32, independent\n"
@@ -190,3 +191,29 @@ def test_a_fixed_kernel_reads_its_closure_and_helpers_once():
 
 def helper_of_20():
     return 20
+
+
+@jit.function
+def halve(x):
+    return x * 0.5
+
+
+@jit.function
+def polynomial(x):
+    return ((x * 3 + 2) * x + 1) * x
+
+
+@pytest.mark.parametrize(
+    ("loop", "body", "bits"),
+    [(uncached, halve, "256"), (uncached, polynomial, "512"), (independent, halve, "512")],
+)
+def test_only_an_uncached_loop_that_does_little_prefers_narrow_vectors(loop, body, bits):
+    @jit.kernel
+    def kernel(x, y):
+        for i in loop(len(x)):
+            y[i] = body(x[i])
+
+    x, y = np.arange(99.0), np.zeros(99)
+    kernel(x, y)
+    assert [*y] == [body.__wrapped__(each) for each in x]
+    assert {*re.findall(r'"prefer-vector-width"="(\d+)"', kernel.inspect(x, y).llvm)} == {bits}

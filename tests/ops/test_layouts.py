@@ -1,6 +1,7 @@
 """However operands lie in memory, and wherever a loop is cut, the result is NumPy's."""
 
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -73,26 +74,38 @@ def test_every_element_of_a_loop_of_many_pieces_is_computed(shape):
         check(ops.subtract, np.subtract, Held(x), other)
 
 
+def paces_on(features, monkeypatch):
+    """A list of those chosen from now on, as if by a processor with these features."""
+    chosen, choose = [], loops.pace_for
+    target = backend.host()._replace(features=features)
+    monkeypatch.setattr(loops, "backend", SimpleNamespace(host=lambda: target))
+    monkeypatch.setattr(loops, "pace_for", lambda *args: chosen.append(choose(*args)) or chosen[-1])
+    return chosen
+
+
 @pytest.mark.parametrize(
-    ("features", "gains"),
+    ("features", "rows", "pace"),
     [
-        ("+avx512f,-sse4a", True),
-        ("+avx512f,+sse4a", False),
-        ("-avx512f,-sse4a", False),
-        ("", False),
+        ("+avx512f,-sse4a", 11, "plain"),
+        ("+avx512f,-sse4a", 1021, "prefetching"),
+        ("+avx512f,+sse4a", 1022, "plain"),
+        ("+avx512f,+sse4a", 4099, "uncached"),
+        ("-avx512f,+sse4a", 4100, "plain"),
+        ("", 4101, "plain"),
     ],
 )
-def test_only_intels_xeons_prefetch(features, gains):
-    assert loops._gains_by_prefetching(backend.host()._replace(features=features)) is gains
+def test_the_kernel_for_a_large_array_depends_on_the_processor(features, rows, pace, monkeypatch):
+    x = np.random.default_rng(0).random((rows, 1027), np.float32)
+    given, column = ops.array(x), ops.array(x[:, :1])
+    chosen = paces_on(features, monkeypatch)
+    total = given + column
+    assert chosen == [pace]
+    assert_holds(total, x + x[:, :1])
 
 
 @pytest.mark.parametrize("dtype", ["int8", "float64"])
 def test_a_loop_that_prefetches_ends_where_its_rows_do(dtype, monkeypatch):
-    verdicts, pays = [], loops.pays_to_prefetch
-    monkeypatch.setattr(loops, "_gains_by_prefetching", lambda target: True)
-    monkeypatch.setattr(
-        loops, "pays_to_prefetch", lambda *args: verdicts.append(pays(*args)) or verdicts[-1]
-    )
+    chosen = paces_on("+avx512f,-sse4a", monkeypatch)
     x = np.random.default_rng(0).integers(50, size=(1031, 2077)).astype(dtype)
     check(ops.subtract, np.subtract, Held(x), Held(x[:1]))
     check(ops.less, np.less, Held(x.ravel()), Held(x.ravel()[::-1].copy()))
@@ -100,7 +113,7 @@ def test_a_loop_that_prefetches_ends_where_its_rows_do(dtype, monkeypatch):
     wide[:, 3:-5] -= wide[:, :1]
     x[:, 3:-5] -= x[:, :1].copy()
     assert_holds(wide, x)
-    assert verdicts.count(True) >= 3
+    assert chosen.count("prefetching") >= 3
 
 
 @pytest.mark.parametrize("dtype", ["int8", "int16", "float32", "float64"])
