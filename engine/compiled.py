@@ -42,7 +42,7 @@ library = Library(
         *(worker.serve_native, worker.serve_callables, worker.serve_shuffled),
         *(worker.run_one_queued, tickets.call_done),
         *(reclaim.serve_as_janitor, reclaim.dismiss_janitor, reclaim.collect),
-        *(reclaim.outwait_census, blocks.leave),
+        *(reclaim.outwait_census, reclaim.trim, blocks.leave),
         *(control.create_scheduler, control.is_in_operator, control.count_operators),
         *(handover.take_failure, handover.attach_record, handover.report),
         *(admission.seal, parking.dismiss, parking.rouse, variables.is_in_use),
@@ -78,6 +78,7 @@ call_done = library.callable(tickets.call_done)
 serve_as_janitor = library.callable(reclaim.serve_as_janitor)
 dismiss_janitor = library.callable(reclaim.dismiss_janitor)
 collect = library.callable(reclaim.collect)
+trim = library.callable(reclaim.trim)
 outwait_census = library.callable(reclaim.outwait_census)
 create_scheduler = library.callable(control.create_scheduler)
 is_in_operator = library.callable(control.is_in_operator)

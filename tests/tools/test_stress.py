@@ -1,5 +1,6 @@
 """`weftline stress`: a slice of each scenario, the command's output, and its own detectors."""
 
+import itertools
 import os
 import pty
 import re
@@ -10,6 +11,8 @@ import sys
 import pytest
 
 from tests.children import run_script
+from tests.engine.harness import TIMEOUT, Gate
+from weftline.engine import Var
 from weftline.tools import cli
 from weftline.tools.stress import SCENARIO_NAMES, soak, workload
 from weftline.tools.stress.generator import Sizes
@@ -161,6 +164,24 @@ def test_the_soak_notices_a_leak(leak, name):
     patch = "import _thread, time\nkept = []\ndriver.run = driver.run_on = lambda *_: 0\n"
     stdout = with_sabotage(f"{patch}flood.run_on = lambda *_: ({leak}, 0)[1]", "soak")
     assert f"{name} grew from" in stdout
+
+
+def test_the_soak_forgives_the_memory_that_a_late_backlog_leaves_spare(monkeypatch):
+    laps, variables = itertools.count(), [Var() for _ in range(32)]
+
+    def queue_up_late(engine, program):
+        gate = Gate(engine, writes=variables)
+        for _ in range(3000 if next(laps) >= 9 else 1):
+            engine.push(int, variables)
+        gate.open()
+        engine.waitall(TIMEOUT)
+        return 1
+
+    monkeypatch.setattr(soak.flood, "run_on", queue_up_late)
+    monkeypatch.setattr(soak.driver, "run_on", lambda engine, program: 0)
+    monkeypatch.setattr(soak.driver, "run", lambda program: 0)
+    monkeypatch.setattr(soak.gc, "collect", int)  # Or the janitor might have time to trim.
+    assert soak.run(soak.Soak(seed=1)) == 12
 
 
 def test_the_soak_forgives_warming_up_and_spikes():

@@ -16,7 +16,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from weftline.engine import Engine
+from weftline.engine import Engine, compiled
 from weftline.tools.stress import driver, flood, generator, watchdog
 from weftline.tools.stress.history import Violation
 
@@ -100,6 +100,9 @@ def run(soak: Soak) -> int:
             operators += flood.run_on(engine, bulk)
             operators += driver.run(programs[0])  # On an engine that opens and closes.
             gc.collect()
+            # How much it has spare depends on how far the pushes got ahead. If an operator has
+            # leaked, none of it goes.
+            compiled.trim(engine._address, 0)
             for column, figure in zip(columns, read(), strict=True):
                 column.append(figure)
     check_flat(columns)
