@@ -103,7 +103,7 @@ def iterate(
                     del body.shifts[index]
             with checked:
                 run(outer.value)
-        outer.stride = b.intrinsic("umax", safe, I64(1))
+        outer.stride = b.intrinsic("smax", safe, I64(1))
 
 
 def run_iteration(body: Body, loop: tree.For, values: Range, k: Value, after: Any) -> None:
