@@ -16,7 +16,9 @@ from weftline.jit.lower.values import I64, Builder, Value, known
 if TYPE_CHECKING:
     from weftline.jit.lower.body import Body
 
-_WORTH_ALIGNING = 4096  # Iterations, beside which a few scalar ones cost nothing.
+# In bytes of output. A float32 stencil loses by aligning rows of 1 KiB, breaks even at 2 KiB, and
+# gains a tenth at 4 KiB if its arrays start equally far into a cache line, as large ones mostly do.
+_WORTH_ALIGNING = 3072
 
 
 class Targets(NamedTuple):
@@ -103,6 +105,7 @@ def iterate(
                     del body.shifts[index]
             with checked:
                 run(outer.value)
+        # Signed, which tells LLVM that the count stays positive, so that most wrapping folds away.
         outer.stride = b.intrinsic("smax", safe, I64(1))
 
 
@@ -147,9 +150,10 @@ def _until_aligned(
 
     assert isinstance(element.type, t.Array)
     gap = b.and_(b.neg(b.ptrtoint(parts_of(element)[0], I64)), I64(t.CACHE_LINE - 1))
-    head = b.udiv(gap, I64(element.type.element.dtype.itemsize))
+    itemsize = element.type.element.dtype.itemsize
+    head = b.udiv(gap, I64(itemsize))
     shortened = b.select(b.icmp_unsigned(">", head, I64(0)), head, safe)
-    return b.select(b.icmp_signed(">=", safe, I64(_WORTH_ALIGNING)), shortened, safe)
+    return b.select(b.icmp_signed(">=", safe, I64(_WORTH_ALIGNING // itemsize)), shortened, safe)
 
 
 def wrapping_shift(b: Builder, position: Value, extent: Value) -> Value:
