@@ -64,8 +64,6 @@ def run(
     attempts = 0
     while region.inside.load("acquire") != 0:
         attempts = sync.back_off(attempts)
-    if region.kernel is not None and ran < loop.count:
-        gangs.expect_next(launcher)
     succeeded = region.failed_at.load("relaxed") == loop.count
     return succeeded, region.busy.load("relaxed"), succeeded and ran < loop.count
 

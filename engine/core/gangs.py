@@ -13,10 +13,10 @@ from weftline.engine.core.state import Region, Worker
 from weftline.jit import function
 from weftline.jit.lowlevel import i64
 
-# The wait is a small part of the shortest share. The benchmark's library row shows the gain, which
-# is lost with a share of 400 us or a wait of 1 us, and is no greater with 25 us or 20 us.
+# The benchmark's library row shows the gain, which is lost with 400 us, and no greater with 25 us.
 SHORTEST_SHARE = 100 * sync.MICROSECOND
-_LONGEST_WAIT = 5 * sync.MICROSECOND
+# A helper waits for one of these parts, which is two chunks, and for the next operator to start.
+_PARTS_OF_A_SHARE, _HANDOVER = 16, 5 * sync.MICROSECOND
 
 
 @function
@@ -32,6 +32,7 @@ def joins_first(worker: Worker) -> bool:
     if not is_alike or following.sequence == worker.passed_over:
         return False
     worker.passed_over = following.sequence
+    worker.joined_at = sync.now()
     return True
 
 
@@ -42,16 +43,18 @@ def seat_for(worker: Worker, region: Region, in_turn: i64) -> i64:
 
 
 @function
-def expect_next(launcher: Worker) -> None:
-    """Its helpers have left first, and one of them may be about to launch the next loop."""
-    launcher.regroups_until = sync.now() + _LONGEST_WAIT
+def regroup(helper: Worker) -> None:
+    """If it passed an operator over to help, wait a moment for the launcher to start that one.
 
-
-@function
-def regroup(worker: Worker) -> None:
-    """Wait a moment for that loop, rather than take the operator after it."""
-    queue, until, worker.regroups_until = worker.queue, worker.regroups_until, 0
-    while until != 0 and queue.regions.load("relaxed") is None:
-        if queue.best.load("relaxed") == NOTHING_READY or sync.now() > until:
+    The launcher has at most a chunk left, and frees what its operator held. Were the next to start
+    before that, its result would need other memory, and the cache would have to hold both.
+    """
+    queue, joined_at, helper.joined_at = helper.queue, helper.joined_at, 0
+    if joined_at == 0:
+        return
+    left_at = sync.now()
+    until = left_at + (left_at - joined_at) // _PARTS_OF_A_SHARE + _HANDOVER
+    while queue.regions.load("relaxed") is None and queue.best.load("relaxed") != NOTHING_READY:
+        if sync.now() > until:
             return
         sync.pause(1)

@@ -395,7 +395,7 @@ class Worker(Struct, align=CACHE_LINE):
     is_prepared: bool  # The initializer of its device, if there is one, has succeeded.
     streak: i64  # Successors run in a row, ahead of operators that were ready before them.
     running: Operator  # Valid while it runs a kernel.
-    regroups_until: i64  # For these two, see `gangs.py`.
+    joined_at: i64  # For these two, see `gangs.py`.
     passed_over: i64  # An operator's sequence.
     may_move_at: i64  # See `placement.py`.
     catches: i64  # Fresh operators taken in a row. For this and the next, see `pacing.py`.

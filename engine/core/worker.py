@@ -52,7 +52,6 @@ def serve_native(worker: Worker) -> bool:
     py.fegetenv(worker.float_mode)
     worker.parker = sync.new_parker()
     while True:
-        gangs.regroup(worker)
         operator, region, seat = parking.take(worker)
         if worker.is_searching:
             pacing.hang_back(worker)
@@ -76,6 +75,7 @@ def help_with(region: Region, seat: i64, worker: Worker) -> None:
     forkjoin.work(region, gangs.seat_for(worker, region, seat), None, 0)
     parking.start_searching(worker)  # First, or the next launch could find nobody idle.
     forkjoin.leave(region)
+    gangs.regroup(worker)
 
 
 @function
