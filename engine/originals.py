@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from weftline.engine.core.bundles import MOST_BYTES, Bundle
+from weftline.engine.core.operators import size_for
 from weftline.engine.core.state import CALLABLE, FINISHED, SIZE_STEP, Operator, Request
 from weftline.engine.steps import Step
 from weftline.engine.variables import Var, state_of
@@ -23,7 +24,7 @@ class Originals:
         self.lines: dict[Var, tuple[int, int]] = {}  # Each variable's first and last request.
         self._places: dict[int, tuple[Any, int]] = {}
         self._held: list[object] = []
-        for sizes in _packed({at: _size_of(count) for at, count in request_counts.items()}):
+        for sizes in _packed({at: size_for(count, 0) for at, count in request_counts.items()}):
             self._add_bundle(sizes)
         later = [bundle.original + offset for bundle, offset in self._places.values()][_LOOK_AHEAD:]
         self._hints = dict(zip(self._places, later, strict=False))
@@ -34,7 +35,7 @@ class Originals:
         address = bundle.original + offset
         ctypes.memmove(address, step.model, len(step.model))
         operator = memory.view(Operator, address)
-        operator.size, operator.place = _size_of(len(modes)), offset // SIZE_STEP
+        operator.size, operator.place = size_for(len(modes), 0), offset // SIZE_STEP
         operator.sequence, operator.context = position, 0
         operator.other = self._hints.get(position, 0)
         operator.request_count = operator.waiting = len(modes)
@@ -66,12 +67,6 @@ class Originals:
         if last is not None:
             memory.view(Request, last).next = request
         self.lines[var] = first, request
-
-
-def _size_of(request_count: int) -> int:
-    """As `core.admission.build` works it out."""
-    size = _OPERATOR + request_count * _REQUEST
-    return size + -size % SIZE_STEP
 
 
 def _packed(sizes: dict[int, int]) -> Iterator[dict[int, int]]:

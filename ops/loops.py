@@ -64,6 +64,7 @@ _LONG_ROW, _LARGE_ARRAY = 2 * _LEAD, 2**21
 _HUGE_ARRAY = 2**24  # With its result, it fills the last-level cache of one of AMD's chiplets.
 
 Pace: TypeAlias = Literal["plain", "prefetching", "uncached"]
+_Range: TypeAlias = Literal["range", "independent", "uncached"]
 
 # A span is tested before any of it is written, since the result may be an input. It is short enough
 # to stay in the nearest cache until then. The `prefetch` keeps LLVM from vectorising the last loop,
@@ -183,7 +184,7 @@ def gathering_kernel(result: Access, source: Access, offsets: Access) -> jit.Ker
 def scattering_kernel(result: Access, source: Access, offsets: Access) -> jit.Kernel:
     """The reverse. It runs in order, so the last of several writes to an element stays."""
     writer = _Writer([result, source, offsets])
-    return writer.kernel(None, writer.write(0, writer.read(1), writer.read(2)), in_order=True)
+    return writer.kernel(None, writer.write(0, writer.read(1), writer.read(2)), "range")
 
 
 @functools.cache
@@ -192,7 +193,7 @@ def accumulating_kernel(result: Access, source: Access, offsets: Access) -> jit.
     writer = _Writer([result, source, offsets])
     shift = writer.read(2)
     total = f"{writer.read(0, shift)} + {writer.read(1)}"
-    return writer.kernel(None, writer.write(0, total, shift), in_order=True)
+    return writer.kernel(None, writer.write(0, total, shift), "range")
 
 
 def defined_by(source: str, name: str, names: Mapping[str, object]) -> Any:
@@ -218,6 +219,7 @@ class _Writer:
             "begin": tasks.begin,
             "end": tasks.end,
             "prange": jit.prange,
+            "uncached": vocabulary.uncached,
             "Bytes": Bytes,
             "Tiling": Tiling,
             "stack_array": stack_array,
@@ -265,15 +267,13 @@ class _Writer:
             loop = _GUARDED_LOOP.format(values=values, quick=quick, general=statement)
             helpers = {"applies": body.applies, "quick": body.quick}
             return self._around(loop, "prange", body.general, **helpers)
-        if pace == "uncached":
-            loop = _PLAIN_LOOP.format(columns="uncached", statement=statement)
-            return self._around(loop, "prange", body, uncached=vocabulary.uncached)
         if pace == "prefetching":
             return self._around(self._prefetching_loop(statement), "prange", body)
-        return self.kernel(body, statement)
+        return self.kernel(body, statement, "uncached" if pace == "uncached" else "independent")
 
-    def kernel(self, body: object, statement: str, *, in_order: bool = False) -> jit.Kernel:
-        pieces, columns = ("range", "range") if in_order else ("prange", "independent")
+    def kernel(self, body: object, statement: str, columns: _Range = "independent") -> jit.Kernel:
+        """With a plain `range` of columns, the pieces run in order too."""
+        pieces = "range" if columns == "range" else "prange"
         return self._around(_PLAIN_LOOP.format(columns=columns, statement=statement), pieces, body)
 
     def _prefetching_loop(self, statement: str) -> str:

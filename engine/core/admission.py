@@ -20,12 +20,10 @@ from weftline.engine.core.drafts import Draft, Mention
 from weftline.engine.core.state import (
     FRESH,
     IMPLIED,
-    SIZE_STEP,
     SPLIT,
     WAITER,
     Operator,
     Queue,
-    Request,
     Scheduler,
     Variable,
 )
@@ -187,8 +185,7 @@ def build(
     words: i64,
 ) -> Operator | None:
     """A copy of `model` with its requests. The caller holds the admission lock."""
-    size = sizeof(Operator) + count * sizeof(Request) + words * sizeof(i64)
-    size += -size % SIZE_STEP
+    size = operators.size_for(count, words)
     operator = arena.allocate(scheduler.admission.arena, size) if size < 2**31 else None
     if operator is None:
         return None

@@ -11,6 +11,7 @@ from weftline.engine.core.state import (
     FOREIGN_ASYNCHRONOUS,
     GPU_KERNEL,
     KERNEL,
+    SIZE_STEP,
     Activation,
     Chain,
     Operator,
@@ -20,7 +21,13 @@ from weftline.engine.core.state import (
 )
 from weftline.jit import cpython as py
 from weftline.jit import function
-from weftline.jit.lowlevel import Inline, Pointer, i64, prefetch, u8
+from weftline.jit.lowlevel import Inline, Pointer, i64, prefetch, sizeof, u8
+
+
+@function
+def size_for(requests: i64, frame_words: i64) -> i64:
+    size = sizeof(Operator) + requests * sizeof(Request) + frame_words * sizeof(i64)
+    return size + -size % SIZE_STEP
 
 
 @function
