@@ -29,7 +29,7 @@ from weftline.engine.core.state import (
 )
 from weftline.jit import cpython as py
 from weftline.jit import function
-from weftline.jit.lowlevel import Inline, Pointer, Struct, i32, i64, prefetch, sizeof, u64
+from weftline.jit.lowlevel import Inline, Pointer, Struct, i32, i64, sizeof, u64
 
 ADMITTED, REFUSED, SEALED = range(3)
 UNUSABLE, FULL = range(3, 5)  # Only `try_admit` gives these.
@@ -154,7 +154,6 @@ def is_usable(draft: Draft) -> bool:
     """Whether its variables are this engine's, whole and not deleted. Final under the lock."""
     for position in range(draft.count):
         variable = draft.mentions[position].variable
-        prefetch(variable.lock)  # Or its request would wait for each of these lines in turn.
         is_ours = variable.engine.load("relaxed") == draft.scheduler.identity
         if not is_ours or variable.is_deleted.load("relaxed"):
             return False

@@ -13,7 +13,7 @@ from weftline.engine.core.state import READS, Operator, Scheduler, Variable
 from weftline.jit import cpython as py
 from weftline.jit import function
 from weftline.jit.cpython import Maybe, PyObject
-from weftline.jit.lowlevel import Inline, Pointer, Struct, i64, sizeof
+from weftline.jit.lowlevel import Inline, Pointer, Struct, i64, prefetch, sizeof
 
 MENTIONS_ON_STACK = 16
 
@@ -64,6 +64,7 @@ def add_var(draft: Draft, var: PyObject, mode: i64) -> bool:
         return False
     mention = draft.mentions[draft.count]
     mention.variable, mention.mode = cast(Variable, py.payload_of(py.retain(var))), mode
+    prefetch(mention.variable.lock)  # A worker may have it, and admission will need it.
     draft.count += 1
     return True
 

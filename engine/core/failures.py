@@ -162,7 +162,7 @@ def mark_writes(operator: Operator, marks: Poison | None) -> bool:
             # A variable without a value blames even lifted failures, so it must get no strays.
             exact = variable.is_empty
             new = poison.only_applying(marks, operator.sequence) if exact else poison.retain(marks)
-            variable.poison.store(new, "release")
+            poison.put_on(variable, new)
             poison.drop(old)
         if variable.is_empty and not variable.is_immune:
             promise = owners.promise_of(operator)  # A Future holds its own cause.
@@ -183,7 +183,7 @@ def pass_on(bridge: Operator) -> None:
         variable = requests_of(bridge)[position].variable
         if not variable.is_immune and variable.poison.load("relaxed") is None:
             variable.is_empty = True
-            variable.poison.store(poison.retain(lack), "release")
+            poison.put_on(variable, poison.retain(lack))
     poison.drop(lack)
     poison.drop(marks)
 

@@ -24,7 +24,7 @@ def create_failure(runtime: Runtime) -> Failure:
 def take_value(variable: Variable, failure: Failure) -> None:
     """Its old poison is not dropped, since a worker may have been about to replace it."""
     variable.is_empty = True
-    variable.poison.store(poison.prepend(failure, None), "release")
+    poison.put_on(variable, poison.prepend(failure, None))
 
 
 @function

@@ -10,7 +10,7 @@ from __future__ import annotations
 from typing import cast
 
 from weftline.engine.core import sync
-from weftline.engine.core.state import Failure, Poison
+from weftline.engine.core.state import Failure, Poison, Variable
 from weftline.jit import cpython as py
 from weftline.jit import function
 from weftline.jit.lowlevel import i64, sizeof, stack
@@ -53,6 +53,13 @@ def prepend(failure: Failure, rest: Poison | None) -> Poison:
     poison.references.store(1, "relaxed")
     poison.failure, poison.rest = failure, rest
     return poison
+
+
+@function
+def put_on(variable: Variable, poison: Poison | None) -> None:
+    """Takes over the caller's reference, and leaves it that of the old poison."""
+    variable.was_poisoned.store(1, "relaxed")
+    variable.poison.store(poison, "release")
 
 
 @function

@@ -26,7 +26,7 @@ from weftline.engine.core.state import (
 from weftline.jit import cpython as py
 from weftline.jit import function
 from weftline.jit.cpython import PyObject
-from weftline.jit.lowlevel import i32, u8
+from weftline.jit.lowlevel import i32, prefetch, u8
 
 _MOST_BEQUESTS = 255  # In a row, for `Variable.bequests` is a byte.
 
@@ -248,5 +248,8 @@ def split_unowned(var: PyObject) -> bool:
 
 @function
 def deallocate_var(var: PyObject) -> None:
-    poison.drop(cast(Variable, py.payload_of(var)).poison.load("acquire"))
+    variable = cast(Variable, py.payload_of(var))
+    prefetch(variable.lock)  # A worker had this line last, and the next Var will be written to it.
+    if variable.was_poisoned.load("relaxed"):
+        poison.drop(variable.poison.load("acquire"))
     py.free_carrier(var)

@@ -33,6 +33,8 @@ def launch(owner: PyObject, operands: Pointer[PyObject], count: i64) -> Maybe:
     if result is not None and carrier is not None:
         task = cast(Task, py.payload_of(carrier))
         task.plan = cast(Plan, py.payload_of(py.retain(owner)))
+        task.earlier = plan.latest.load("relaxed")
+        plan.latest.store(cast(Bytes, carrier), "relaxed")
         state = arrays.state_of(result)
         if note_capture(task, state) and fill(task, state, operands) and push(task):
             py.Py_DecRef(carrier)

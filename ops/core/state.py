@@ -74,11 +74,12 @@ class Bounds(Struct):
 
 
 class Plan(Struct):
-    """How to push one kernel for operands of certain layouts. Constant.
+    """How to push one kernel for operands of certain layouts. Constant but for `latest`.
 
     Every push changes the reference count in front of it, so what workers read comes last.
     """
 
+    latest: Atomic[Bytes]  # The object of its last task, which may be gone.
     kernel: PyObject
     option_names: PyObject  # Tuples, of the keywords of the push. "args" and "nbytes" come first.
     option_values: PyObject
@@ -113,6 +114,7 @@ class Task(Struct):
     """The one argument of every kernel. The result is in the first slot, and the inputs follow."""
 
     plan: Plan
+    earlier: Bytes  # What was the plan's `latest` before it, as a hint to prefetch.
     count: i64
     uncounted_bytes: i64  # Of its inputs.
     runs_once: bool  # It is no part of a captured graph.

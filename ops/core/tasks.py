@@ -8,7 +8,7 @@ from weftline.engine import EngineError
 from weftline.jit import cpython as py
 from weftline.jit import function
 from weftline.jit.cpython import PyObject
-from weftline.jit.lowlevel import Pointer, i64, prefetch, sizeof, u8
+from weftline.jit.lowlevel import i64, prefetch, sizeof
 from weftline.jit.types import CACHE_LINE
 from weftline.ops.core import blocks
 from weftline.ops.core.state import OWN_SLOTS, Task
@@ -64,9 +64,9 @@ def close_task(task: Task) -> None:
 def deallocate(carrier: PyObject) -> None:
     """This also covers a task that failed or never ran."""
     task = cast(Task, py.payload_of(carrier))
-    # A worker has read these lines, and the next task will be written to them.
+    # Tasks are freed latest first, and a worker had their lines last.
     for offset in range(0, sizeof(Task) + CACHE_LINE, CACHE_LINE):
-        prefetch(cast(Pointer[u8], task) + offset)
+        prefetch(task.earlier + offset)
     for position in range(task.count):
         blocks.let_go(task.slots[position].block)
     if task.count > OWN_SLOTS:

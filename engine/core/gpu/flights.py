@@ -304,4 +304,4 @@ def poison_late(variable: Variable, failure: Failure) -> None:
     if variable.holders >= 0 and not variable.is_immune:
         old = variable.poison.load("relaxed")
         if old is None or old.failure.sequence < failure.sequence:
-            variable.poison.store(poison.prepend(failure, old), "release")
+            poison.put_on(variable, poison.prepend(failure, old))
