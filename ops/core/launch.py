@@ -8,7 +8,7 @@ from weftline.jit import cpython as py
 from weftline.jit import function
 from weftline.jit.cpython import Maybe, PyObject
 from weftline.jit.lowlevel import Inline, Pointer, bitcast, i32, i64, sizeof, stack_array
-from weftline.ops.core import arrays, blocks, dispatch
+from weftline.ops.core import arrays, blocks, dispatch, tasks
 from weftline.ops.core.state import OWN_SLOTS, Array, Bounds, Bytes, Plan, Slot, Task
 
 _MOST_OPTIONS = 8
@@ -33,8 +33,7 @@ def launch(owner: PyObject, operands: Pointer[PyObject], count: i64) -> Maybe:
     if result is not None and carrier is not None:
         task = cast(Task, py.payload_of(carrier))
         task.plan = cast(Plan, py.payload_of(py.retain(owner)))
-        task.earlier = plan.latest.load("relaxed")
-        plan.latest.store(cast(Bytes, carrier), "relaxed")
+        tasks.leave_hint(task)
         state = arrays.state_of(result)
         if note_capture(task, state) and fill(task, state, operands) and push(task):
             py.Py_DecRef(carrier)

@@ -15,6 +15,7 @@ from weftline.jit.lowlevel import Atomic, Inline, Length, Pointer, Struct, i32, 
 
 MOST_OPERANDS = 24  # Of an elementwise loop or an operator of fixed arity, with the result.
 OWN_SLOTS = 4
+HINT_DISTANCE = 3  # See `tasks.leave_hint`. 1 hides less of a miss, and 5 no more.
 SIZE_CLASSES = 192
 
 Bytes: TypeAlias = Pointer[u8]
@@ -74,12 +75,12 @@ class Bounds(Struct):
 
 
 class Plan(Struct):
-    """How to push one kernel for operands of certain layouts. Constant but for `latest`.
+    """How to push one kernel for operands of certain layouts. Constant but for `recent`.
 
     Every push changes the reference count in front of it, so what workers read comes last.
     """
 
-    latest: Atomic[Bytes]  # The object of its last task, which may be gone.
+    recent: Annotated[Pointer[Atomic[Bytes]], Length(HINT_DISTANCE)]  # See `tasks.leave_hint`.
     kernel: PyObject
     option_names: PyObject  # Tuples, of the keywords of the push. "args" and "nbytes" come first.
     option_values: PyObject
@@ -114,7 +115,7 @@ class Task(Struct):
     """The one argument of every kernel. The result is in the first slot, and the inputs follow."""
 
     plan: Plan
-    earlier: Bytes  # What was the plan's `latest` before it, as a hint to prefetch.
+    earlier: Bytes  # The object of an earlier task, which may be gone. It is only prefetched.
     count: i64
     uncounted_bytes: i64  # Of its inputs.
     runs_once: bool  # It is no part of a captured graph.

@@ -11,7 +11,7 @@ from weftline.jit.cpython import PyObject
 from weftline.jit.lowlevel import i64, prefetch, sizeof
 from weftline.jit.types import CACHE_LINE
 from weftline.ops.core import blocks
-from weftline.ops.core.state import OWN_SLOTS, Task
+from weftline.ops.core.state import HINT_DISTANCE, OWN_SLOTS, Bytes, Task
 
 NOT_REPLAYED = "an array has no value: it was made in a capture that has not been replayed"
 _OPENED, _NO_MEMORY, _NOT_REPLAYED = range(3)
@@ -61,10 +61,19 @@ def close_task(task: Task) -> None:
 
 
 @function
+def leave_hint(task: Task) -> None:
+    """Tasks are freed latest first. A worker had their lines last, so each prefetches another's."""
+    recent = task.plan.recent
+    task.earlier = recent[0].load("relaxed")
+    for position in range(1, HINT_DISTANCE):
+        recent[position - 1].store(recent[position].load("relaxed"), "relaxed")
+    recent[HINT_DISTANCE - 1].store(cast(Bytes, py.carrier_of(task)), "relaxed")
+
+
+@function
 def deallocate(carrier: PyObject) -> None:
     """This also covers a task that failed or never ran."""
     task = cast(Task, py.payload_of(carrier))
-    # Tasks are freed latest first, and a worker had their lines last.
     for offset in range(0, sizeof(Task) + CACHE_LINE, CACHE_LINE):
         prefetch(task.earlier + offset)
     for position in range(task.count):
