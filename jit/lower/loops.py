@@ -9,16 +9,16 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from weftline.jit import tree
 from weftline.jit import types as t
 from weftline.jit.analysis.bounds import Guard, guards_of
-from weftline.jit.analysis.traffic import dense_output
+from weftline.jit.analysis.traffic import element_to_align
 from weftline.jit.lower import hints, operations
 from weftline.jit.lower.values import I64, Builder, Value, known
 
 if TYPE_CHECKING:
     from weftline.jit.lower.body import Body
 
-# In bytes of output. A float32 stencil loses by aligning rows of 1 KiB, breaks even at 2 KiB, and
-# gains a tenth at 4 KiB if its arrays start equally far into a cache line, as large ones mostly do.
-_WORTH_ALIGNING = 3072
+# In bytes of a run. A stencil loses by aligning rows of 1 KiB and gains from 2 KiB on, where the
+# inner loop of a matrix product also takes a fifth less time.
+_WORTH_ALIGNING = 1536
 
 
 class Targets(NamedTuple):
@@ -132,11 +132,11 @@ def evaluate_guard(body: Body, guard: Guard) -> tuple[Value, Value]:
 def _until_aligned(
     body: Body, loop: tree.For, guards: list[Guard], shifts: dict[tree.Index, Value], safe: Value
 ) -> Value:
-    """Cut a long run short where its output reaches a cache line, so that the next starts on one.
+    """Cut a long run short where an array reaches a cache line, so that the next starts on one.
 
-    A store that straddles two lines is slow, which the benchmark's saxpy shows.
+    An access that straddles two lines is slow, which the benchmark's saxpy and stencil show.
     """
-    element = dense_output(loop, {guard.subscript: guard.stride for guard in guards})
+    element = element_to_align(loop, {guard.subscript: guard.stride for guard in guards})
     if element is None:
         return safe
     b, positions = body.builder, {guard.subscript: guard.position for guard in guards}

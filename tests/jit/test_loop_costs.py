@@ -11,7 +11,7 @@ from weftline.jit import tree
 from weftline.jit import types as t
 from weftline.jit.analysis.bounds import guards_of
 from weftline.jit.analysis.parallel import plan_of
-from weftline.jit.analysis.traffic import dense_output, only_streams
+from weftline.jit.analysis.traffic import element_to_align, only_streams
 from weftline.jit.infer.program import Program
 from weftline.jit.infer.statements import type_function
 
@@ -68,19 +68,37 @@ def test_a_kernel_only_streams_if_it_does_little_with_each_element(tmp_path, bod
 @pytest.mark.parametrize(
     ("body", "expected"),
     [
-        ("a[0, i] = b[0, i]", True),
-        ("k = i + 1; a[0, k] += b[i, 0]", True),
-        ("a[i, 0] = 1", False),
-        ("a[i, i] = 1", False),
-        ("a[0, 2 * i] = 1", False),
-        ("a[0, int(b[0, i])] = 1", False),
-        ("if b[0, i]: a[0, i] = 1", False),
+        ("a[0, i] = b[0, i]", "a"),
+        ("k = i + 1; a[0, k] += b[i, 0]", "a"),
+        ("a[0, i] += b[0, i] * b[0, i]", "a"),
+        ("a[0, i] = b[0, i - 1] + b[1, i + 1]", "a"),
+        ("a[1, i] = b[1, i - 1] + b[0, i + 1] + b[2, i + 1]", "b"),
+        ("a[i, 0] = b[0, i] + b[1, i]", None),
+        ("a[i, i] = 1", None),
+        ("a[0, 2 * i] = 1", None),
+        ("a[0, int(b[0, i])] = 1", None),
+        ("if b[0, i]: a[0, i] = 1", None),
     ],
 )
-def test_only_an_output_that_is_written_element_by_element_is_aligned(tmp_path, body, expected):
+def test_a_loop_that_writes_a_row_aligns_that_or_what_it_reads_more(tmp_path, body, expected):
     loop = next(x for x in tree.walk(typed(tmp_path, body).body) if isinstance(x, tree.For))
-    strides = {guard.subscript: guard.stride for guard in guards_of(loop)}
-    assert (dense_output(loop, strides) is not None) == expected
+    element = element_to_align(loop, {guard.subscript: guard.stride for guard in guards_of(loop)})
+    assert (element and element.operands[0].operands[0].local.name) == expected
+
+
+@jit.kernel
+def add_neighbours(grid, out):
+    for i in range(len(grid)):
+        for j in range(grid.shape[1]):
+            out[i, j] += grid[i - 1, j - 1] + grid[i, j - 1] + grid[i, j]
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.float32, np.float64])
+def test_a_stencil_visits_each_element_once_wherever_its_rows_start(dtype):
+    grid = np.random.default_rng(0).integers(80, size=(64, 4001)).astype(dtype)
+    out, left = np.zeros_like(grid), np.roll(grid, 1, axis=1)
+    add_neighbours(grid, out)
+    assert np.array_equal(out, np.roll(left, 1, axis=0) + left + grid)
 
 
 @jit.kernel
