@@ -76,7 +76,7 @@ class Variable(Struct):
 
     # These lie beside the Var's reference count, which only pushers write.
     engine: Atomic[i64]  # The identity of the scheduler that owns it, 0 or SPLIT.
-    was_poisoned: Atomic[u8]  # The one exception. If not, freeing it need not wait for `poison`.
+    was_poisoned: Atomic[u8]  # A worker may set this. Without it, freeing need not fetch `poison`.
     is_deleted: Atomic[u8]  # Set under the owner's admission lock, which also guards the next.
     mention: Request | None  # Of the operator being admitted, to spot a second mention.
     padding: Annotated[Pointer[u8], Length(_VAR_PADDING)]

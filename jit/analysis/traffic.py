@@ -98,7 +98,7 @@ def _spelling(node: Node) -> object:
     match node:
         case tree.Index(position=position):
             return _spelling(position)
-        case tree.Read(local=leaf) | tree.Const(value=leaf):
+        case tree.Read(local=leaf) | tree.Const(value=int(leaf)):
             return leaf
         case Apply(operation=operation, operands=operands):
             return operation, *map(_spelling, operands)
