@@ -8,7 +8,6 @@ helps although an operator is ready, which would probably have started the same 
 from __future__ import annotations
 
 from weftline.engine.core import sync
-from weftline.engine.core.queues import NOTHING_READY
 from weftline.engine.core.state import Region, Worker
 from weftline.jit import function
 from weftline.jit.lowlevel import i64
@@ -47,14 +46,15 @@ def regroup(helper: Worker) -> None:
     """If it passed an operator over to help, wait a moment for the launcher to start that one.
 
     The launcher has at most a chunk left, and frees what its operator held. Were the next to start
-    before that, its result would need other memory, and the cache would have to hold both.
+    before that, its result would need other memory, and the cache would have to hold both. The wait
+    lasts only while the best that is ready has no priority.
     """
     queue, joined_at, helper.joined_at = helper.queue, helper.joined_at, 0
     if joined_at == 0:
         return
     left_at = sync.now()
     until = left_at + (left_at - joined_at) // _PARTS_OF_A_SHARE + _HANDOVER
-    while queue.regions.load("relaxed") is None and queue.best.load("relaxed") != NOTHING_READY:
+    while queue.regions.load("relaxed") is None and queue.best.load("relaxed") == 0:
         if sync.now() > until:
             return
         sync.pause(1)
