@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from weftline.jit import tree
 from weftline.jit import types as t
+from weftline.jit.analysis.alignment import element_to_align
 from weftline.jit.analysis.bounds import Guard, guards_of
-from weftline.jit.analysis.traffic import element_to_align
 from weftline.jit.lower import hints, operations
 from weftline.jit.lower.values import I64, Builder, Value, known
 

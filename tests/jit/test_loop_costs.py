@@ -9,9 +9,10 @@ from tests.jit.loading import load
 from weftline import jit
 from weftline.jit import tree
 from weftline.jit import types as t
+from weftline.jit.analysis.alignment import element_to_align
 from weftline.jit.analysis.bounds import guards_of
 from weftline.jit.analysis.parallel import plan_of
-from weftline.jit.analysis.traffic import element_to_align, only_streams
+from weftline.jit.analysis.traffic import only_streams
 from weftline.jit.infer.program import Program
 from weftline.jit.infer.statements import type_function
 
@@ -73,6 +74,7 @@ def test_a_kernel_only_streams_if_it_does_little_with_each_element(tmp_path, bod
         ("a[0, i] += b[0, i] * b[0, i]", "a"),
         ("a[0, i] = b[0, i - 1] + b[1, i + 1]", "a"),
         ("a[1, i] = b[1, i - 1] + b[0, i + 1] + b[2, i + 1]", "b"),
+        ("a[i, 0] = 1", None),
         ("a[i, 0] = b[0, i] + b[1, i]", None),
         ("a[i, i] = 1", None),
         ("a[0, 2 * i] = 1", None),
