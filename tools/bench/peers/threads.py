@@ -1,5 +1,6 @@
 """The peers that run Python callables on threads: `ThreadPoolExecutor` and Dask."""
 
+import gc
 import importlib
 import time
 from collections.abc import Callable, Sequence
@@ -35,6 +36,7 @@ def one_by_one(pool: Executor, calls: int) -> list[None]:
 def executor_round(work: Work, make: Callable[[], Executor], threads: int, calls: int) -> float:
     with make() as pool:
         list(pool.map(time.sleep, [0.001] * threads))  # Starts the threads.
+        gc.collect()  # Or a full collection would fall in either side's round by chance.
         started = time.perf_counter()
         results = work(pool, calls)
         seconds = time.perf_counter() - started
