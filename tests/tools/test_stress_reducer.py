@@ -1,10 +1,13 @@
 """The reducer against predicates whose smallest case is known, and the scripts that it prints."""
 
+import contextlib
+
 import pytest
 
 from weftline.tools.stress import findings, flood, language, listing, reducer, supervisor
 from weftline.tools.stress.findings import Finding
 from weftline.tools.stress.generator import Sizes, generate
+from weftline.tools.stress.history import Violation
 from weftline.tools.stress.language import Group, Program, Push, Wait
 from weftline.tools.stress.soak import Soak
 from weftline.tools.stress.supervisor import Verdict
@@ -78,6 +81,40 @@ def test_a_slow_moment_does_not_pass_for_the_hang():
     reduced = findings.shrink(HANG, slow, 5, 60).case
     assert Push(7) in language.operators_of(reduced)
     assert reducer.size_of(reduced) < 40
+
+
+class Lucky:
+    """In place of a supervisor. Operator 7 clashes beside 9, and without it once in a while."""
+
+    def __init__(self, period):
+        self._runs, self._period = 0, period
+
+    def run(self, case, patience):
+        operators = language.operators_of(case)
+        self._runs += 1
+        clashes = Push(7) in operators and (Push(9) in operators or self._runs % self._period == 0)
+        return Verdict(0, "mismatch", "clash") if clashes else Verdict(1)
+
+
+@pytest.mark.parametrize("period", range(5, 12))
+def test_what_makes_a_violation_likely_is_kept(period):
+    found = Finding(HANG.case, Verdict(0, "mismatch", "clash"))
+    assert findings.shrink(found, Lucky(period), 5, 60).case == Program(((Push(7), Push(9)),))
+
+
+@pytest.mark.parametrize("earlier_runs", [0, 20], ids=["new", "old"])
+def test_a_script_tries_new_processes_and_an_old_one(earlier_runs, monkeypatch):
+    runs = []
+
+    class Process:
+        def run(self, case, patience):
+            shows = len(runs) >= 10 and runs.count(self) == earlier_runs
+            runs.append(self)
+            return Verdict(0, "mismatch", "clash") if shows else Verdict(1)
+
+    monkeypatch.setattr(supervisor, "Supervisor", lambda: contextlib.nullcontext(Process()))
+    with pytest.raises(Violation, match="clash"):
+        supervisor.reproduce(HANG.case)
 
 
 def test_with_no_time_the_finding_stays_as_it_was():

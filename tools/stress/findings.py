@@ -10,7 +10,8 @@ from weftline.tools.stress.scenarios import Case
 from weftline.tools.stress.supervisor import Supervisor, Verdict
 
 _HASTY_PATIENCE = 0.25  # Seconds. A hang that is found with this is confirmed with the full one.
-_FEWEST_TRIES, _MOST_TRIES = 3, 200
+_SIGHTINGS = 3  # One may be luck, which whoever runs the printed script would not have.
+_MOST_TRIES = 200
 
 
 class Finding(NamedTuple):
@@ -29,27 +30,30 @@ def shrink(
     seconds: float,
     on_progress: Callable[[Case], None] = lambda case: None,
 ) -> Finding:
-    """The smallest case that was seen to give the same kind of verdict within about `seconds`."""
+    """The smallest case found in about `seconds` that goes wrong alike, and not much less often."""
     deadline, kind = time.monotonic() + seconds, found.verdict.kind
     hasty = min(patience, _HASTY_PATIENCE) if kind == "hang" else patience
-    tries, latest, findings = _MOST_TRIES, found.verdict, [found]
+    latest, findings = found.verdict, [found]
 
-    def shows(case: Case) -> bool:
-        """The more tries the last success took, the more the next candidate gets."""
-        nonlocal tries, latest
-        for tried in range(1, tries + 1):
+    def runs_to_show(case: Case, tries: int) -> int:
+        """How many it took to go wrong often enough, given `tries` for each time. Or else 0."""
+        nonlocal latest
+        runs, seen = 0, list[Verdict]()
+        while len(seen) < _SIGHTINGS:
+            if runs == tries * (len(seen) + 1) or (seen and seen[0].kind != kind):
+                return 0
             if time.monotonic() > deadline:
                 raise _OutOfTime
-            verdict = supervisor.run(case, hasty)
-            if verdict.kind:
-                if verdict.kind == kind:
-                    tries, latest = min(_MOST_TRIES, _FEWEST_TRIES * tried), verdict
-                return verdict.kind == kind
-        return False
+            runs += 1
+            if (verdict := supervisor.run(case, hasty)).kind:
+                seen.append(verdict)
+        latest = seen[0]
+        return runs
 
     with contextlib.suppress(_OutOfTime):
-        if shows(found.case):
-            for case in reducer.reduce(found.case, shows):
+        # The first case sets this for all, or each step could lead to a rarer one than the last.
+        if tries := min(runs_to_show(found.case, _MOST_TRIES), _MOST_TRIES):
+            for case in reducer.reduce(found.case, lambda case: runs_to_show(case, tries) > 0):
                 findings.append(Finding(case, latest))
                 on_progress(case)
     if hasty == patience:

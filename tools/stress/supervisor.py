@@ -113,10 +113,15 @@ class Supervisor:
 
 
 def reproduce(case: Case, tries: int = 100, patience: float = PATIENCE) -> None:
-    """Run the case until it shows a violation, and raise that."""
-    with Supervisor() as supervisor:
-        for _ in range(tries):
-            if (verdict := supervisor.run(case, patience)).kind:
+    """Run the case until it shows a violation, and raise that.
+
+    Every other try is in a new process, whose slow first run is what some races need.
+    """
+    with Supervisor() as lasting:
+        for tried in range(tries):
+            with Supervisor() as fresh:
+                verdict = (fresh if tried % 2 else lasting).run(case, patience)
+            if verdict.kind:
                 raise Violation(verdict.message)
 
 
