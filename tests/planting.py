@@ -23,11 +23,12 @@ LOST_WAKE_UP = Fault(
     "found, dismissed = False, ",
 )
 
-# The first reader to end lets a writer in, though other readers are still at work.
+# The first reader to end lets a writer in, though other readers are still at work. They leave that
+# writer its hold: two writers at once would corrupt the FIFO, and give a hang or a crash by chance.
 WRITER_OVERTAKES_READER = Fault(
     "core/variables.py",
-    "variable.holders = 0 if held.mode & EXCLUDES else variable.holders - 1",
-    "variable.holders = 0",
+    "else variable.holders - 1",
+    "else min(variable.holders, 0)",
 )
 
 # A skipped operator does not pass the poison on to what it writes.
