@@ -8,7 +8,7 @@ from weftline.tools.stress import findings, flood, language, listing, reducer, s
 from weftline.tools.stress.findings import Finding
 from weftline.tools.stress.generator import Sizes, generate
 from weftline.tools.stress.history import Violation
-from weftline.tools.stress.language import Group, Program, Push, Wait
+from weftline.tools.stress.language import Group, Program, Push, Replay, Wait
 from weftline.tools.stress.soak import Soak
 from weftline.tools.stress.supervisor import Verdict
 
@@ -115,6 +115,22 @@ def test_a_script_tries_new_processes_and_an_old_one(earlier_runs, monkeypatch):
     monkeypatch.setattr(supervisor, "Supervisor", lambda: contextlib.nullcontext(Process()))
     with pytest.raises(Violation, match="clash"):
         supervisor.reproduce(HANG.case)
+
+
+def test_a_script_tries_delays_and_changes_nothing_else(monkeypatch):
+    def program(first, second):
+        group = Group((Push(0, reads=(0,), lingers=first),))
+        return Program(((group, Wait((0,))), (Replay((Push(1, lingers=second),)),)), workers=2)
+
+    tried = set()
+
+    def run(self, case, patience):
+        tried.add(case)
+        return Verdict(1)
+
+    monkeypatch.setattr(supervisor.Supervisor, "run", run)
+    supervisor.reproduce(program(0, 1))
+    assert tried == {program(first, second) for first in (0, 1500) for second in (1, 1500)}
 
 
 def test_with_no_time_the_finding_stays_as_it_was():

@@ -13,6 +13,7 @@ from typing import TypeAlias
 
 KINDS = ("callable", "kernel", "bound kernel", "parallel kernel", "native", "async")
 MOST_VARIABLES = 8  # Of one operator.
+BLOCKS = ("body", "pushes")  # The fields in which a statement holds others.
 
 
 @dataclass(frozen=True, slots=True)

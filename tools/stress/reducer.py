@@ -17,7 +17,7 @@ from weftline.tools.stress.scenarios import Case
 Shows = Callable[[Case], bool]
 
 _TRANSLATED = (300, 3000)  # How much of the end of each stretch, which is where failures are.
-_BLOCKS = ("threads", "body", "pushes")
+_BLOCKS = ("threads", *language.BLOCKS)
 
 
 def reduce(case: Case, shows: Shows) -> Iterator[Case]:

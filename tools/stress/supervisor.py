@@ -20,7 +20,9 @@ from multiprocessing.connection import Connection
 from typing import Any, NamedTuple, NoReturn, Self
 
 from weftline.tools.stress import PATIENCE, scenarios, soak, watchdog
+from weftline.tools.stress.delays import with_delays
 from weftline.tools.stress.history import Violation
+from weftline.tools.stress.language import Program
 from weftline.tools.stress.scenarios import Case
 
 _POLL = 0.1
@@ -115,12 +117,15 @@ class Supervisor:
 def reproduce(case: Case, tries: int = 100, patience: float = PATIENCE) -> None:
     """Run the case until it shows a violation, and raise that.
 
-    Every other try is in a new process, whose slow first run is what some races need.
+    The timing that showed a race may not come again, so this varies it. Half the tries are in a
+    new process, whose first run is slow, and half of each kind have delays.
     """
     with Supervisor() as lasting:
         for tried in range(tries):
+            is_delayed = tried % 4 >= 2
+            varied = with_delays(case, tried) if is_delayed and isinstance(case, Program) else case
             with Supervisor() as fresh:
-                verdict = (fresh if tried % 2 else lasting).run(case, patience)
+                verdict = (fresh if tried % 2 else lasting).run(varied, patience)
             if verdict.kind:
                 raise Violation(verdict.message)
 
